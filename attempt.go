@@ -5,8 +5,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/sluice/sluice/internal/breaker"
-	"github.com/sluice/sluice/internal/limiter"
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/breaker"
 )
 
 const (
@@ -24,11 +24,11 @@ type failure struct {
 }
 
 // attempt runs fn once under a permit, and tells the limiter what came of it.
-func attempt[T any](ctx context.Context, g *Guard, call *Call, r *limiter.Request, timeout time.Duration, number int, fn func(context.Context) (T, error)) (T, *failure) {
+func attempt[T any](ctx context.Context, g *Guard, call *Call, r *admit.Request, timeout time.Duration, number int, fn func(context.Context) (T, error)) (T, *failure) {
 	reported := false
 	defer func() {
 		if !reported { // fn or Classify panicked
-			g.limiter.Done(r, limiter.Reply{})
+			g.limiter.Done(r, admit.Reply{})
 		}
 	}()
 	attemptCtx := ctx
@@ -44,7 +44,7 @@ func attempt[T any](ctx context.Context, g *Guard, call *Call, r *limiter.Reques
 	value, err := fn(attemptCtx)
 	if err == nil {
 		reported = true
-		if effects := g.limiter.Done(r, limiter.Reply{Health: breaker.Success}); effects.BreakerChanged {
+		if effects := g.limiter.Done(r, admit.Reply{Health: breaker.Success}); effects.BreakerChanged {
 			g.emitBreaker(ctx, call, r.Key(), effects)
 		}
 		return value, nil
@@ -59,10 +59,10 @@ func attempt[T any](ctx context.Context, g *Guard, call *Call, r *limiter.Reques
 }
 
 // interpret completes e from its verdict, and returns what the limiter should learn.
-func (g *Guard) interpret(ctx context.Context, call *Call, e *Error) limiter.Reply {
+func (g *Guard) interpret(ctx context.Context, call *Call, e *Error) admit.Reply {
 	v := e.Verdict
 	e.Reason, e.Scope = v.Class.reason(), v.Scope
-	reply := limiter.Reply{Scope: limiter.Scope(v.Scope)}
+	reply := admit.Reply{Scope: admit.Scope(v.Scope)}
 	switch v.Class {
 	case ClassTransient:
 		if e.cause = ctx.Err(); e.cause != nil {
@@ -87,7 +87,7 @@ func (g *Guard) interpret(ctx context.Context, call *Call, e *Error) limiter.Rep
 }
 
 // announce tells the hook, the log and the fleet what a failed attempt changed.
-func (g *Guard) announce(ctx context.Context, call *Call, key string, e *Error, reply limiter.Reply, effects limiter.Effects) {
+func (g *Guard) announce(ctx context.Context, call *Call, key string, e *Error, reply admit.Reply, effects admit.Effects) {
 	if effects.NewPause {
 		publish(g, pauseTopic, relayedPause{
 			Scope: e.Scope, Key: key, Endpoint: call.Endpoint, Account: call.Account, For: reply.Pause, Exhausted: reply.Spent,

@@ -16,6 +16,25 @@ import (
 	"github.com/sluice/sluice"
 )
 
+// vast is a limit that never makes a call wait.
+func vast(l sluice.Limit) sluice.Limit {
+	l.Quota, l.Per, l.Burst = 1e9, time.Second, 1e9
+	return l
+}
+
+var vastLimits = map[string][]sluice.Limit{
+	"bucket":  {vast(sluice.Limit{Kind: sluice.Bucket})},
+	"sliding": {vast(sluice.Limit{})},
+	"stacked": {vast(sluice.Limit{}), vast(sluice.Limit{Endpoints: []string{"orders"}}), vast(sluice.Limit{By: sluice.ByAccount})},
+}
+
+func newGuard(b *testing.B, config sluice.Config) *sluice.Guard {
+	g, err := sluice.New(config)
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, g.Close()) })
+	return g
+}
+
 // BenchmarkDrift compares a run of waits on the real clock with theory: n calls
 // at r a second take (n-1)/r seconds. drift-% is positive when the run is slow.
 // ahead-ms is the furthest that any call left before its time, which must be
@@ -35,7 +54,7 @@ func measureDrift(b *testing.B, rate, callers, cost int) {
 	interval := time.Second / time.Duration(rate)
 	var took, ahead time.Duration
 	for b.Loop() {
-		g := newGuard(b, sluice.Config{Limits: perSecond(rate * cost * 5 / 4)})
+		g := newGuard(b, sluice.Config{Limits: []sluice.Limit{{Quota: rate * cost * 5 / 4, Per: time.Second}}})
 		left := make([]time.Duration, calls)
 		var next atomic.Int64
 		var wg sync.WaitGroup
@@ -82,7 +101,10 @@ func BenchmarkCost(b *testing.B) {
 		require.Empty(b, g.Stats().Errors)
 	}
 	b.Run("hit", func(b *testing.B) {
-		c := openCache(b, newGuard(b, sluice.Config{}), intCacheConfig{TTL: time.Hour, Load: func(context.Context, int) (int, error) { return 1, nil }})
+		c, err := sluice.NewCache(newGuard(b, sluice.Config{}), sluice.CacheConfig[int, int]{
+			TTL: time.Hour, Load: func(context.Context, int) (int, error) { return 1, nil },
+		})
+		require.NoError(b, err)
 		b.ReportAllocs()
 		for ctx, i := b.Context(), 0; b.Loop(); i++ {
 			_, _ = c.Get(ctx, i%1024)
@@ -162,15 +184,20 @@ func pastWaiters(b *testing.B, n int) func(int) {
 func fromTheLine(b *testing.B, n int) func(int) {
 	g := newGuard(b, sluice.Config{MaxWaiters: n, MaxWait: time.Hour, MaxInFlight: 1, Limits: vastLimits["sliding"]})
 	turn := make(chan struct{})
-	serve := func(ctx context.Context) error {
+	serve := func(ctx context.Context) (none struct{}, _ error) {
 		select {
 		case <-turn:
-			return nil
 		case <-ctx.Done():
-			return ctx.Err()
 		}
+		return none, ctx.Err()
 	}
-	b.Cleanup(flood(n+1, func(ctx context.Context) error { return do(ctx, g, sluice.Call{}, serve) }))
+	for range n + 1 {
+		go func() {
+			for ctx := b.Context(); ctx.Err() == nil; {
+				_, _ = sluice.Do(ctx, g, sluice.Call{}, serve)
+			}
+		}()
+	}
 	awaitWaiters(g, n)
 	return func(times int) {
 		for range times {

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/sluice/sluice/internal/breaker"
-	"github.com/sluice/sluice/internal/meter"
+	"github.com/sluice/sluice/internal/admit/breaker"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // BreakerConfig configures the circuit breakers. Each endpoint has one, for

@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/cacherecord"
-	"github.com/sluice/sluice/internal/loader"
-	"github.com/sluice/sluice/internal/meter"
-	"github.com/sluice/sluice/internal/shelf"
+	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/cache/loader"
+	"github.com/sluice/sluice/internal/cache/record"
+	"github.com/sluice/sluice/internal/cache/table"
 )
 
 // A Cache holds values loaded through a [Guard]. However many callers want a
@@ -21,7 +21,7 @@ type Cache[K comparable, V any] struct {
 	config CacheConfig[K, V]
 	guard  *Guard
 	began  time.Time
-	shelf  *shelf.Shelf[K, V]
+	table  *table.Table[K, V]
 	loader *loader.Loader[K, batchGroup, V]
 	saver  *saver[K, V] // nil without a Store
 
@@ -58,12 +58,12 @@ func NewCache[K comparable, V any](g *Guard, config CacheConfig[K, V]) (*Cache[K
 	}
 	capacity, entries := config.capacity()
 	var err error
-	if c.shelf, err = shelf.New(capacity, entries, c.saver.note); err != nil {
+	if c.table, err = table.New(capacity, entries, c.saver.note); err != nil {
 		return nil, fmt.Errorf("sluice: %w", err)
 	}
-	c.shelf.SetTTL(min(config.TTL, meter.Horizon), config.StaleFor)
+	c.table.SetTTL(min(config.TTL, meter.Horizon), config.StaleFor)
 	c.loader = loader.New(loader.Config[K, batchGroup, V]{
-		Shelf: c.shelf, Limiter: g.limiter, Now: c.now, Carry: c.carry, Linger: config.Linger,
+		Table: c.table, Limiter: g.limiter, Now: c.now, Carry: c.carry, Linger: config.Linger,
 		MaxBatch: config.MaxBatch, MaxLoads: config.MaxLoads, MaxWarm: config.MaxWarm, MaxTasks: max(config.MaxLoads, int(entries)),
 	})
 	if err := c.open(); err != nil {
@@ -113,7 +113,7 @@ const anyAge = meter.Never
 
 func (c *Cache[K, V]) get(ctx context.Context, key K, maxAge time.Duration) (Result[V], error) {
 	now := c.now()
-	if e, hit := c.shelf.Read(key, now, maxAge); hit {
+	if e, hit := c.table.Read(key, now, maxAge); hit {
 		return c.hit(ctx, e, now)
 	}
 	var result Result[V]
@@ -141,7 +141,7 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]Result[V], e
 			continue
 		}
 		seen[key] = true
-		if e, hit := c.shelf.Read(key, now, anyAge); hit {
+		if e, hit := c.table.Read(key, now, anyAge); hit {
 			r, err := c.hit(ctx, e, now)
 			answer(key, r, err)
 		} else {
@@ -157,7 +157,7 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]Result[V], e
 	return results, nil
 }
 
-func (c *Cache[K, V]) hit(ctx context.Context, e *shelf.Entry[K, V], now time.Duration) (Result[V], error) {
+func (c *Cache[K, V]) hit(ctx context.Context, e *table.Entry[K, V], now time.Duration) (Result[V], error) {
 	if e.Absent != nil {
 		return Result[V]{}, e.Absent
 	}
@@ -171,14 +171,14 @@ func (c *Cache[K, V]) hit(ctx context.Context, e *shelf.Entry[K, V], now time.Du
 // may call it, to revalidate the old value.
 func (c *Cache[K, V]) Peek(key K) (Result[V], bool) {
 	e, now := c.loader.Peek(key), c.now()
-	if !c.shelf.Usable(e, now) {
+	if !c.table.Usable(e, now) {
 		return Result[V]{}, false
 	}
 	return c.describe(e, now), true
 }
 
-func (c *Cache[K, V]) describe(e *shelf.Entry[K, V], now time.Duration) Result[V] {
-	return Result[V]{Value: e.Value, Age: now - e.LoadedAt, Stale: !c.shelf.Fresh(e, now)}
+func (c *Cache[K, V]) describe(e *table.Entry[K, V], now time.Duration) Result[V] {
+	return Result[V]{Value: e.Value, Age: now - e.LoadedAt, Stale: !c.table.Fresh(e, now)}
 }
 
 // Set stores a value, which wins over any load under way and answers its readers.
@@ -207,7 +207,7 @@ func (c *Cache[K, V]) invalidateElsewhere(key K) {
 	if c.guard.Relay() == nil {
 		return
 	}
-	if err := contain("encoding a key", func() error { _, err := cacherecord.Name(key); return err }); err != nil {
+	if err := contain("encoding a key", func() error { _, err := record.Name(key); return err }); err != nil {
 		c.guard.fault(fmt.Errorf("cache %q: an invalidation was not relayed: %w", c.name(), err))
 		return
 	}
@@ -231,7 +231,7 @@ func (c *Cache[K, V]) SetTTL(ttl, staleFor time.Duration) error {
 	var bad fields
 	checkTTL(&bad, ttl, staleFor)
 	if len(bad) == 0 {
-		c.shelf.SetTTL(min(ttl, meter.Horizon), staleFor)
+		c.table.SetTTL(min(ttl, meter.Horizon), staleFor)
 	}
 	return bad.err()
 }
@@ -253,7 +253,7 @@ func (c *Cache[K, V]) topic() string { return "cache/" + c.name() }
 func (c *Cache[K, V]) shares() bool  { return c.saver != nil || c.guard.Relay() != nil }
 
 func (c *Cache[K, V]) stats() CacheStats {
-	entries, cost, hits := c.shelf.Stats()
+	entries, cost, hits := c.table.Stats()
 	loads, misses := c.loader.Counts(), c.misses.Load()
 	s := CacheStats{
 		Name: c.name(), Entries: int(entries), Cost: cost, Hits: hits, Misses: misses,

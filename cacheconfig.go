@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/sluice/sluice/internal/meter"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // CacheConfig configures a [Cache]. It needs TTL, and Load or LoadMany.

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/cacherecord"
-	"github.com/sluice/sluice/internal/shelf"
+	"github.com/sluice/sluice/internal/cache/record"
+	"github.com/sluice/sluice/internal/cache/table"
 )
 
 const (
@@ -31,7 +31,7 @@ type saver[K comparable, V any] struct {
 	mu sync.Mutex
 	// unsaved holds nil for a deletion. It is bounded by the entries held plus
 	// those stored, since a key that was never stored needs no deletion.
-	unsaved map[K]*shelf.Entry[K, V]
+	unsaved map[K]*table.Entry[K, V]
 	stored  map[K]bool
 
 	turn chan struct{} // full during a save
@@ -46,14 +46,14 @@ type saver[K comparable, V any] struct {
 func newSaver[K comparable, V any](c *Cache[K, V]) *saver[K, V] {
 	return &saver[K, V]{
 		cache: c, store: c.guard.config.Store, space: fmt.Sprintf("cache/%q/%s", c.guard.config.Name, c.name()),
-		unsaved: map[K]*shelf.Entry[K, V]{}, stored: map[K]bool{},
+		unsaved: map[K]*table.Entry[K, V]{}, stored: map[K]bool{},
 		wake: make(chan struct{}, 1), urgent: make(chan struct{}, 1), stop: make(chan struct{}),
 		turn: make(chan struct{}, 1),
 	}
 }
 
-// note is told of every change to the shelf.
-func (s *saver[K, V]) note(key K, e *shelf.Entry[K, V]) {
+// note is told of every change to the table.
+func (s *saver[K, V]) note(key K, e *table.Entry[K, V]) {
 	if s == nil {
 		return
 	}
@@ -99,7 +99,7 @@ func (s *saver[K, V]) restore() error {
 		if err != nil && s.dropped.Add(1) == 1 {
 			firstBad = err
 		}
-		if !kept && !errors.Is(err, cacherecord.ErrNewer) {
+		if !kept && !errors.Is(err, record.ErrNewer) {
 			s.junk = append(s.junk, Change{Space: s.space, Key: name})
 		}
 		return true
@@ -115,23 +115,23 @@ func (s *saver[K, V]) restore() error {
 
 func (s *saver[K, V]) restoreOne(name string, encoded []byte) (kept bool, _ error) {
 	c := s.cache
-	record, err := cacherecord.Decode[K, V](name, encoded)
+	saved, err := record.Decode[K, V](name, encoded)
 	if err != nil {
 		return false, err
 	}
-	r := c.found(record.Key, record.Value, 0)
-	age, known := record.Age(time.Now())
+	r := c.found(saved.Key, saved.Value, 0)
+	age, known := saved.Age(time.Now())
 	if !known {
-		age = c.shelf.Life(r.Entry)
+		age = c.table.Life(r.Entry)
 	}
 	r.Entry.LoadedAt -= age
-	if r.Drop || !c.shelf.Usable(r.Entry, c.now()) {
+	if r.Drop || !c.table.Usable(r.Entry, c.now()) {
 		return false, nil
 	}
-	s.stored[record.Key] = true
+	s.stored[saved.Key] = true
 	c.loader.Set(r.Entry, true)
-	if s.unsaved[record.Key] == r.Entry {
-		delete(s.unsaved, record.Key)
+	if s.unsaved[saved.Key] == r.Entry {
+		delete(s.unsaved, saved.Key)
 		s.restored++
 	}
 	return true, nil
@@ -194,7 +194,7 @@ func (s *saver[K, V]) save(stop <-chan struct{}) (dropped, _ error) {
 // A pending change is one that is being written.
 type pending[K comparable, V any] struct {
 	key       K
-	entry     *shelf.Entry[K, V]
+	entry     *table.Entry[K, V]
 	wasStored bool
 }
 
@@ -257,12 +257,12 @@ func (s *saver[K, V]) settle(taken []pending[K, V], written bool) {
 
 // change deletes the record of a value that cannot be encoded, so that an older
 // one does not come back. It has no Key if the key cannot be encoded.
-func (s *saver[K, V]) change(key K, e *shelf.Entry[K, V]) (Change, error) {
+func (s *saver[K, V]) change(key K, e *table.Entry[K, V]) (Change, error) {
 	change := Change{Space: s.space}
 	err := contain("encoding an entry", func() (err error) {
-		if change.Key, err = cacherecord.Name(key); err == nil && e != nil {
+		if change.Key, err = record.Name(key); err == nil && e != nil {
 			// The wall time is worked out now, in case the clock was wrong at the load.
-			change.Value, err = cacherecord.Encode(key, e.Value, time.Now().Add(e.LoadedAt-s.cache.now()))
+			change.Value, err = record.Encode(key, e.Value, time.Now().Add(e.LoadedAt-s.cache.now()))
 		}
 		return err
 	})

@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/sluice/sluice/internal/meter"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // Config configures a [Guard]. The zero Config is valid: it has no limits, and

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sluice/sluice/internal/loader"
-	"github.com/sluice/sluice/internal/meter"
-	"github.com/sluice/sluice/internal/shelf"
+	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/cache/loader"
+	"github.com/sluice/sluice/internal/cache/table"
 )
 
 var errSlowLoad = errors.New("the load took longer than StaleWait")
@@ -33,7 +33,7 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 	wants := make([]loader.Want[K, batchGroup, V], 0, len(keys))
 	for _, key := range keys {
 		group, priority, refused := r.admit(key)
-		var held *shelf.Entry[K, V]
+		var held *table.Entry[K, V]
 		if refused != nil {
 			held = r.held(key)
 		} else if c.guard.settings.Load().Degraded {
@@ -77,11 +77,11 @@ func (r *read[K, V]) admit(key K) (Call, Priority, *Error) {
 }
 
 // held returns the entry that may stand in for a load of key, or nil.
-func (r *read[K, V]) held(key K) *shelf.Entry[K, V] {
+func (r *read[K, V]) held(key K) *table.Entry[K, V] {
 	if !r.degrades {
 		return nil
 	}
-	if e := r.loader.Peek(key); r.shelf.Usable(e, r.now()) {
+	if e := r.loader.Peek(key); r.table.Usable(e, r.now()) {
 		return e
 	}
 	return nil
@@ -89,7 +89,7 @@ func (r *read[K, V]) held(key K) *shelf.Entry[K, V] {
 
 func (r *read[K, V]) await(w *loader.Want[K, batchGroup, V]) (Result[V], error) {
 	outcome := loader.Result[K, V]{Entry: w.Entry, Err: w.Err}
-	var held *shelf.Entry[K, V]
+	var held *table.Entry[K, V]
 	if f := w.Flight; f != nil {
 		outcome, held = r.follow(w)
 		w.Flight = nil
@@ -112,7 +112,7 @@ func (r *read[K, V]) await(w *loader.Want[K, batchGroup, V]) (Result[V], error) 
 
 // follow waits for a load until it ends, or until waiting has become pointless.
 // It also returns the held entry that it went by, which may be gone a moment later.
-func (r *read[K, V]) follow(w *loader.Want[K, batchGroup, V]) (loader.Result[K, V], *shelf.Entry[K, V]) {
+func (r *read[K, V]) follow(w *loader.Want[K, batchGroup, V]) (loader.Result[K, V], *table.Entry[K, V]) {
 	for {
 		p, now := r.loader.Progress(w.Flight), r.now()
 		if p.Entry != nil {
@@ -157,7 +157,7 @@ func (r *read[K, V]) sleep(news <-chan struct{}, timed bool, d time.Duration) {
 }
 
 // degrade answers in place of a load that failed with err.
-func (r *read[K, V]) degrade(key K, call Call, held *shelf.Entry[K, V], err *Error) (Result[V], error) {
+func (r *read[K, V]) degrade(key K, call Call, held *table.Entry[K, V], err *Error) (Result[V], error) {
 	if !r.degrades || !err.unavailable() {
 		return Result[V]{}, err
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/limiter"
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/redact"
 )
 
@@ -124,20 +124,20 @@ func (c Class) reason() Reason {
 }
 
 var refusalReasons = [...]Reason{
-	limiter.Limited:     ReasonLimited,
-	limiter.Paused:      ReasonThrottled,
-	limiter.Shed:        ReasonShed,
-	limiter.Spent:       ReasonExhausted,
-	limiter.BreakerOpen: ReasonBreakerOpen,
-	limiter.Closed:      ReasonClosed,
-	limiter.Canceled:    ReasonCanceled,
-	limiter.TooCostly:   ReasonInvalid,
-	limiter.StoreFailed: ReasonStore,
+	admit.Limited:     ReasonLimited,
+	admit.Paused:      ReasonThrottled,
+	admit.Shed:        ReasonShed,
+	admit.Spent:       ReasonExhausted,
+	admit.BreakerOpen: ReasonBreakerOpen,
+	admit.Closed:      ReasonClosed,
+	admit.Canceled:    ReasonCanceled,
+	admit.TooCostly:   ReasonInvalid,
+	admit.StoreFailed: ReasonStore,
 }
 
 // refusal describes why the limiter turned a call away.
-func refusal(ctx context.Context, why *limiter.Refusal) *Error {
-	if why.Cause == limiter.Canceled {
+func refusal(ctx context.Context, why *admit.Refusal) *Error {
+	if why.Cause == admit.Canceled {
 		return canceled(ctx.Err())
 	}
 	return &Error{Reason: refusalReasons[why.Cause], Limit: why.Limit, Scope: Scope(why.Scope), RetryAfter: why.RetryAfter, cause: why.Err}

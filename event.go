@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/sluice/sluice/internal/limiter"
+	"github.com/sluice/sluice/internal/admit"
 )
 
 // An EventKind says what an [Event] reports.
@@ -62,12 +62,12 @@ func (g *Guard) fault(err error) {
 	}
 }
 
-func (g *Guard) emitRefusal(ctx context.Context, call *Call, why *limiter.Refusal) {
-	if why.Cause != limiter.Canceled && why.Cause != limiter.Closed {
+func (g *Guard) emitRefusal(ctx context.Context, call *Call, why *admit.Refusal) {
+	if why.Cause != admit.Canceled && why.Cause != admit.Closed {
 		g.emit(ctx, Event{Kind: EventRefusal, Call: *call, Reason: refusalReasons[why.Cause], Limit: why.Limit, RetryAfter: why.RetryAfter})
 	}
 }
 
-func (g *Guard) emitBreaker(ctx context.Context, call *Call, key string, e limiter.Effects) {
+func (g *Guard) emitBreaker(ctx context.Context, call *Call, key string, e admit.Effects) {
 	g.emit(ctx, Event{Kind: EventBreaker, Call: *call, Key: key, Breaker: breakerStates[e.Breaker], RetryAfter: e.Cooldown})
 }

@@ -8,13 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/limiter"
+	"github.com/sluice/sluice/internal/admit"
 )
 
 // A Guard stands between a program and one provider. It is safe for concurrent use.
 type Guard struct {
 	config  Config
-	limiter *limiter.Limiter
+	limiter *admit.Limiter
 	budget  retryBudget
 	errors  errorCounts
 	log     *eventLog
@@ -47,7 +47,7 @@ func New(config Config) (*Guard, error) {
 	}
 
 	g := &Guard{config: config, budget: newRetryBudget(config.Retry.Budget), log: newEventLog(config.Logger, config.Name)}
-	g.limiter = limiter.New(limiter.Options{
+	g.limiter = admit.New(admit.Options{
 		MaxWaiters: config.MaxWaiters, MaxInFlight: config.MaxInFlight, MaxScopes: config.MaxScopes,
 		Breaker: config.Breaker.policy(), Settle: config.Partition.Settle, Discovered: config.Partition.Discover != nil,
 		Ledger: ledgerIn(config.Store, config.Name), OnFault: g.fault,
@@ -92,7 +92,7 @@ func Do[T any](ctx context.Context, g *Guard, call Call, fn func(context.Context
 // oversight is how a cache follows and steers the calls that load its keys.
 type oversight struct {
 	timeout time.Duration // of each attempt
-	handle  *limiter.Handle
+	handle  *admit.Handle
 	onRetry func(e *Error, otherKey bool)
 }
 
@@ -124,8 +124,8 @@ func run[T any](ctx context.Context, g *Guard, call *Call, o *oversight, fn func
 	}
 }
 
-func (g *Guard) request(call *Call) limiter.Request {
-	return limiter.Request{
+func (g *Guard) request(call *Call) admit.Request {
+	return admit.Request{
 		Endpoint: call.Endpoint, Account: call.Account, Cost: int64(max(call.Cost, 1)),
 		Priority: call.Priority.level(), MaxWait: g.maxWait(call),
 	}
@@ -134,7 +134,7 @@ func (g *Guard) request(call *Call) limiter.Request {
 func (g *Guard) maxWait(call *Call) time.Duration { return cmp.Or(call.MaxWait, g.config.MaxWait) }
 
 // acquire waits for a permit, and returns nil when it has one.
-func (g *Guard) acquire(ctx context.Context, call *Call, request *limiter.Request) *Error {
+func (g *Guard) acquire(ctx context.Context, call *Call, request *admit.Request) *Error {
 	if !call.valid() {
 		g.limiter.CountCall()
 		return invalid(call.fault())

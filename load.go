@@ -10,10 +10,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/loader"
-	"github.com/sluice/sluice/internal/meter"
+	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/cache/loader"
+	"github.com/sluice/sluice/internal/cache/table"
 	"github.com/sluice/sluice/internal/redact"
-	"github.com/sluice/sluice/internal/shelf"
 )
 
 // KeyErrors holds an error for each key that failed. LoadMany returns it to fail
@@ -202,11 +202,11 @@ func (c *carrier[K, V]) fail(err *Error) {
 	}
 }
 
-// found prepares a value for the shelf. It runs the user's TTLFor and Cost, so no
+// found prepares a value for the table. It runs the user's TTLFor and Cost, so no
 // lock may be held.
 func (c *Cache[K, V]) found(key K, value V, took time.Duration) loader.Result[K, V] {
 	now := c.now()
-	e := &shelf.Entry[K, V]{Key: key, Value: value, LoadedAt: now, Took: took, Cost: 1, Jitter: rand.Float64() * c.config.Jitter}
+	e := &table.Entry[K, V]{Key: key, Value: value, LoadedAt: now, Took: took, Cost: 1, Jitter: rand.Float64() * c.config.Jitter}
 	e.LastRead.Store(int64(now))
 	if c.config.TTLFor != nil {
 		e.TTL = min(c.config.TTLFor(key, value), meter.Horizon)
@@ -223,7 +223,7 @@ const absentPerCache = 10_000
 // failed says what an error does to the key's entry.
 func (c *Cache[K, V]) failed(key K, err *Error) loader.Result[K, V] {
 	if err.Reason == ReasonNotFound && c.config.NotFoundTTL > 0 {
-		return loader.Result[K, V]{Entry: &shelf.Entry[K, V]{
+		return loader.Result[K, V]{Entry: &table.Entry[K, V]{
 			Key: key, Absent: err, LoadedAt: c.now(), TTL: c.config.NotFoundTTL, Cost: max(1, c.config.MaxCost/absentPerCache),
 		}}
 	}

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/meter"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // Partition says how many instances share the quotas. Each keeps to its own

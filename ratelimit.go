@@ -5,8 +5,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/sluice/sluice/internal/limiter"
-	"github.com/sluice/sluice/internal/meter"
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // Allow takes a permit if the call can leave now without delaying a waiter.
@@ -21,7 +21,7 @@ func (g *Guard) Allow(call Call) (ok bool, retryAfter time.Duration) {
 		g.errors.add(ReasonInvalid, "")
 		return false, 0
 	}
-	var r limiter.Request // a literal would be built aside and copied
+	var r admit.Request // a literal would be built aside and copied
 	r.Endpoint, r.Account, r.Cost, r.Priority = call.Endpoint, call.Account, int64(max(call.Cost, 1)), call.Priority.level()
 	if g.limiter.Acquire(context.Background(), &r) {
 		return true, 0
@@ -68,7 +68,7 @@ func (g *Guard) Observe(ctx context.Context, call Call, a Allowance) {
 		if gaps := min(a.Remaining, math.MaxInt32-1) + 1; reset/time.Duration(gaps) > g.config.MaxPause {
 			reset = time.Duration(gaps) * g.config.MaxPause
 		}
-		g.limiter.Observe(limiter.Scope(a.Scope), KeyName(ctx), call.Endpoint, call.Account, int64(a.Quota), int64(a.Remaining), reset)
+		g.limiter.Observe(admit.Scope(a.Scope), KeyName(ctx), call.Endpoint, call.Account, int64(a.Quota), int64(a.Remaining), reset)
 	}
 }
 

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/loader"
-	"github.com/sluice/sluice/internal/meter"
-	"github.com/sluice/sluice/internal/shelf"
+	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/cache/loader"
+	"github.com/sluice/sluice/internal/cache/table"
 )
 
 // looksPerLife bounds how often the hits on one entry do more than read it.
@@ -17,8 +17,8 @@ const looksPerLife = 64
 // considerRefresh schedules a refresh of e if, at the pace it is being read, the
 // refresh point may pass before it is read twice more. Waiting for a read after
 // that point would miss whenever reads are further apart than the rest of the TTL.
-func (c *Cache[K, V]) considerRefresh(ctx context.Context, e *shelf.Entry[K, V], now time.Duration) {
-	life, look := c.shelf.Life(e), e.NextLook.Load()
+func (c *Cache[K, V]) considerRefresh(ctx context.Context, e *table.Entry[K, V], now time.Duration) {
+	life, look := c.table.Life(e), e.NextLook.Load()
 	if c.config.RefreshAt == 1 {
 		e.NextLook.Store(int64(meter.Never))
 		return
@@ -43,9 +43,9 @@ func (c *Cache[K, V]) considerRefresh(ctx context.Context, e *shelf.Entry[K, V],
 // backOffRefresh lets a read of key ask for another refresh, after a delay that
 // doubles with each failure.
 func (c *Cache[K, V]) backOffRefresh(key K, retryAfter time.Duration) {
-	if e := c.shelf.Peek(key); e != nil {
+	if e := c.table.Peek(key); e != nil {
 		retry := &c.guard.config.Retry
-		delay := max(retry.Base, c.shelf.Life(e)/looksPerLife).Seconds() * float64(int(1)<<min(e.Failures.Add(1)-1, 20))
+		delay := max(retry.Base, c.table.Life(e)/looksPerLife).Seconds() * float64(int(1)<<min(e.Failures.Add(1)-1, 20))
 		e.NextLook.Store(int64(c.now() + max(min(meter.Seconds(delay), retry.Cap), min(retryAfter, meter.Horizon))))
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/limiter"
+	"github.com/sluice/sluice/internal/admit"
 )
 
 // A Relay carries small messages to the other instances, as best it can. Module
@@ -79,6 +79,6 @@ func (g *Guard) pauseRelayed(p relayedPause) {
 		longest = longestExhausted
 	}
 	if p.Scope.valid() && p.For > 0 && max(len(p.Key), len(p.Endpoint), len(p.Account)) <= maxNameLen {
-		g.limiter.Pause(limiter.Scope(p.Scope), p.Key, p.Endpoint, p.Account, min(p.For, longest), p.Exhausted)
+		g.limiter.Pause(admit.Scope(p.Scope), p.Key, p.Endpoint, p.Account, min(p.For, longest), p.Exhausted)
 	}
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
-	"github.com/sluice/sluice/internal/meter"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // RetryConfig says how failed attempts are retried. The delay is random, from

@@ -5,9 +5,9 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/sluice/sluice/internal/ledger"
-	"github.com/sluice/sluice/internal/limiter"
-	"github.com/sluice/sluice/internal/meter"
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/ledger"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // Settings is the part of a guard's configuration that can change while it runs.
@@ -93,15 +93,15 @@ func (s *Settings) limits() iter.Seq2[ledger.Name, Limit] {
 }
 
 func (g *Guard) apply(s Settings) error {
-	plan := limiter.Plan{Instances: int64(s.Instances), Rank: int64(s.Rank)}
+	plan := admit.Plan{Instances: int64(s.Instances), Rank: int64(s.Rank)}
 	if s.Degraded {
 		plan.ShedBelow = s.ShedBelow.level()
 	}
 	for _, k := range s.Keys {
-		plan.Keys = append(plan.Keys, limiter.KeyPlan{Name: k.Name, Background: k.Background})
+		plan.Keys = append(plan.Keys, admit.KeyPlan{Name: k.Name, Background: k.Background})
 	}
 	for name, l := range s.limits() {
-		plan.Limits = append(plan.Limits, limiter.LimitPlan{
+		plan.Limits = append(plan.Limits, admit.LimitPlan{
 			Name: name, Endpoints: l.Endpoints, ByAccount: l.By&ByAccount != 0, ByEndpoint: l.By&ByEndpoint != 0,
 			Quota: meter.Quota{
 				Kind: meter.Kind(l.Kind), Units: int64(l.Quota), Burst: int64(l.Burst), Per: l.Per,

@@ -1,6 +1,6 @@
 package sluice
 
-import "github.com/sluice/sluice/internal/ledger"
+import "github.com/sluice/sluice/internal/admit/ledger"
 
 // A Store keeps state on local disk across restarts: what long limits have
 // spent, cache entries, and queued jobs. Package boltstore provides one.

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/fakeprovider"
+	"github.com/sluice/sluice/internal/testkit/fakeprovider"
 )
 
 // Every side gets these settings, where it has them. The retries and the

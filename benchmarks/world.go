@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/fakeprovider"
+	"github.com/sluice/sluice/internal/testkit/fakeprovider"
 )
 
 // A scenario plays one load against each entrant, in virtual time.

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice/sluice/internal/crashtest"
+	"github.com/sluice/sluice/internal/testkit/crashtest"
 )
 
 func TestFullDisk(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/crashtest"
+	"github.com/sluice/sluice/internal/testkit/crashtest"
 )
 
 const share = 5000

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/crashtest"
+	"github.com/sluice/sluice/internal/testkit/crashtest"
 )
 
 func TestFullDisk(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/fakeprovider"
+	"github.com/sluice/sluice/internal/testkit/fakeprovider"
 )
 
 func TestPostponementsCostNoAttempts(t *testing.T) {

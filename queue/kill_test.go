@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/crashtest"
+	"github.com/sluice/sluice/internal/testkit/crashtest"
 )
 
 func TestKilledAHundredTimes(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/sluice/sluice/internal/peek"
+	"github.com/sluice/sluice/sluicehttp/internal/peek"
 )
 
 // open makes the body of resp one that can be looked at, and that hangs up when

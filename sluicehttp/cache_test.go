@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/fakerelay"
 	"github.com/sluice/sluice/sluicehttp"
 )
 
@@ -407,46 +408,20 @@ func TestOneTaobaoWriteDoesNotEmptyTheCache(t *testing.T) {
 	})
 }
 
-// A link is one end of a Relay between two instances.
-type link struct {
-	peer *link
-
-	mu        sync.Mutex
-	receivers map[string]func([]byte)
-	sent      []string
-}
-
-func (l *link) Subscribe(topic string, receive func([]byte)) func() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.receivers[topic] = receive
-	return func() {}
-}
-
-func (l *link) Publish(topic string, message []byte) {
-	l.mu.Lock()
-	l.sent = append(l.sent, string(message))
-	l.mu.Unlock()
-	if receive := l.peer.receivers[topic]; receive != nil {
-		receive(message)
-	}
-}
-
 func TestAWriteReachesTheOtherInstances(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := &link{receivers: map[string]func([]byte){}}
-		a.peer = &link{receivers: map[string]func([]byte){}, peer: a}
-		instance := func(relay *link) *rig {
-			return newRig(t, sluice.Config{Partition: sluice.Partition{Relay: relay}}, sluicehttp.Config{Cache: cacheAll(minute)}, counting())
+		var hub fakerelay.Hub
+		instance := func() *rig {
+			return newRig(t, sluice.Config{Partition: sluice.Partition{Relay: hub.Port()}}, sluicehttp.Config{Cache: cacheAll(minute)}, counting())
 		}
-		writer, reader := instance(a), instance(a.peer)
+		writer, reader := instance(), instance()
 		const target = "/SECRET?token=SECRET"
 		writer.get(target, "Authorization: SECRET")
 		reader.get(target, "Authorization: another")
 		writer.send("PUT "+target, "")
 		synctest.Wait()
 		assert.Equal(t, "2", reader.get(target, "Authorization: another").body)
-		assert.NotContains(t, fmt.Sprint(a.sent), "SECRET")
+		assert.NotContains(t, fmt.Sprint(hub.Published()), "SECRET")
 	})
 }
 

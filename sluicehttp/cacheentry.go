@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/ratehint"
+	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"net/http"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/peek"
+	"github.com/sluice/sluice/sluicehttp/internal/peek"
 )
 
 // An exchange is one request and its attempts, which run one at a time.

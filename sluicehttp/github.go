@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/ratehint"
+	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
 )
 
 // GitHub returns the profile of GitHub's REST and GraphQL APIs. The endpoint is

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/ratehint"
+	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
 )
 
 // OpenAI returns the profile of OpenAI's API. The endpoint is the model named in

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/ratehint"
+	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
 )
 
 // A Provider is the profile of one API. A nil field follows the HTTP standards,

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/peek"
-	"github.com/sluice/sluice/internal/ratehint"
+	"github.com/sluice/sluice/sluicehttp/internal/peek"
+	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/peek"
+	"github.com/sluice/sluice/sluicehttp/internal/peek"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/ratehint"
+	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
 )
 
 // Shopify returns the profile of Shopify's Admin APIs. The endpoint is "rest" or

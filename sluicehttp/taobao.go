@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/ratehint"
+	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
 )
 
 // Taobao returns the profile of the Taobao Open Platform, whose errors come with

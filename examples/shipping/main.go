@@ -24,7 +24,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/boltstore"
-	"github.com/sluice/sluice/internal/fakeprovider"
+	"github.com/sluice/sluice/internal/testkit/fakeprovider"
 	"github.com/sluice/sluice/queue"
 )
 

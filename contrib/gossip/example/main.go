@@ -13,7 +13,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/sluice/sluice/internal/fakeprovider"
+	"github.com/sluice/sluice/internal/testkit/fakeprovider"
 )
 
 // The times are short to keep the run short. Production wants the defaults.

@@ -19,7 +19,7 @@ import (
 
 	"github.com/sluice/sluice"
 	sluiceprom "github.com/sluice/sluice/contrib/prometheus"
-	"github.com/sluice/sluice/internal/fakeprovider"
+	"github.com/sluice/sluice/internal/testkit/fakeprovider"
 )
 
 func main() {

@@ -1,0 +1,111 @@
+// Package ledger is the stored form of what long limits have spent.
+package ledger
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/sluice/sluice/internal/admit/meter"
+)
+
+const version = 1
+
+// A Record is the spending of one scope of one limit.
+type Record struct {
+	Version  int  `json:"v"`
+	Calendar bool `json:"calendar,omitempty"`
+	// Lease is the most that may have been spent since the record was written.
+	Lease int64 `json:"lease"`
+	meter.State
+}
+
+// A Name identifies a limit: that of its app key, if any, and its own.
+type Name struct{ Key, Limit string }
+
+// An Entry puts a record in the ledger, or deletes it if Record is nil.
+type Entry struct {
+	Name   Name
+	Scope  uint64
+	Record *Record
+}
+
+// A Ledger reads and writes one space of a store.
+type Ledger struct {
+	Scan func(from string, visit func(key string, value []byte) bool) error
+	// Write applies all the values, in order, or none. A nil value deletes.
+	Write func(keys []string, values [][]byte) error
+}
+
+// Scope identifies an endpoint and account without revealing them.
+func Scope(endpoint, account string) uint64 {
+	text := binary.BigEndian.AppendUint32(make([]byte, 0, 128), uint32(len(endpoint)))
+	sum := sha256.Sum256(append(append(text, endpoint...), account...))
+	return binary.BigEndian.Uint64(sum[:])
+}
+
+func (n Name) prefix() string { return strconv.QuoteToASCII(n.Key) + strconv.QuoteToASCII(n.Limit) }
+
+// Load returns the records of a limit by scope.
+func (l *Ledger) Load(name Name) (map[uint64]Record, error) {
+	records := map[uint64]Record{}
+	var bad error
+	err := l.Scan(name.prefix(), func(key string, value []byte) bool {
+		scope, ours := strings.CutPrefix(key, name.prefix())
+		if ours {
+			bad = decode(records, scope, value)
+		}
+		return ours && bad == nil
+	})
+	if err == nil {
+		err = bad
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading what limit %q has spent: %w", name.Limit, err)
+	}
+	return records, nil
+}
+
+func decode(into map[uint64]Record, scope string, value []byte) error {
+	id, err := strconv.ParseUint(scope, 16, 64)
+	if err != nil {
+		return fmt.Errorf("damaged record: %w", err)
+	}
+	// A later format may give the other fields new types, so the version is judged first.
+	var r Record
+	err = json.Unmarshal(value, &r)
+	switch {
+	case r.Version > version:
+		return fmt.Errorf("the record has format version %d, and this release reads %d", r.Version, version)
+	case err != nil:
+		return fmt.Errorf("damaged record: %w", err)
+	case r.Version != version || !r.Sound(r.Lease):
+		return errors.New("damaged record: its version or a count is out of range")
+	}
+	into[id] = r
+	return nil
+}
+
+// Save writes the entries durably.
+func (l *Ledger) Save(entries []Entry) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("the store panicked: %v", p)
+		}
+	}()
+	keys, values := make([]string, len(entries)), make([][]byte, len(entries))
+	for i, e := range entries {
+		keys[i] = fmt.Sprintf("%s%016x", e.Name.prefix(), e.Scope)
+		if e.Record != nil {
+			e.Record.Version = version
+			if values[i], err = json.Marshal(e.Record); err != nil {
+				return err
+			}
+		}
+	}
+	return l.Write(keys, values)
+}

@@ -1,0 +1,228 @@
+package admit
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/admit/breaker"
+	"github.com/sluice/sluice/internal/admit/ledger"
+	"github.com/sluice/sluice/internal/admit/line"
+	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/admit/tally"
+)
+
+const (
+	listed  = 100 // pauses and breakers
+	busiest = 10
+)
+
+// Counts are running totals.
+type Counts struct {
+	Calls, Admitted, FirstAttempts, Retries, Throttles, Waits uint64
+	Waited                                                    time.Duration
+}
+
+// A Snapshot is the state of a Limiter.
+type Snapshot struct {
+	Counts
+	InFlight            int
+	Waiting             [line.Priorities]int
+	Limits              []LimitState
+	Pauses              []PauseState
+	Breakers            []BreakerState
+	Endpoints, Accounts []tally.Usage
+	Keys                []KeyState
+	Fleet               FleetState
+}
+
+// LimitState describes a limit.
+type LimitState struct {
+	Name                 ledger.Name
+	Share, Rate, Learned float64
+	Spent                uint64
+	Recent               []int
+	Used                 int64
+	Reset, Waited        time.Duration
+	Waiting, Scopes      int
+}
+
+// PauseState describes a scope that is paused or slowed.
+type PauseState struct {
+	Scope                  Scope
+	Key, Endpoint, Account string
+	Left                   time.Duration
+	Spent                  bool
+	Learned                float64
+}
+
+// BreakerState describes a breaker.
+type BreakerState struct {
+	Key, Endpoint, Account string
+	Throttled              bool
+	State                  breaker.State
+	Failures               int
+	RetryAfter             time.Duration
+}
+
+// KeyState describes an app key.
+type KeyState struct {
+	Name       string
+	Background bool
+	Admitted   uint64
+	Revoked    bool
+}
+
+// FleetState describes the instance's place in the fleet.
+type FleetState struct {
+	Size, Rank, Divisor      int
+	Ready, Weakened, Failing bool
+}
+
+// Counts returns the running totals.
+func (l *Limiter) Counts() Counts {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.counts
+}
+
+// Fleet returns the instance's place in the fleet.
+func (l *Limiter) Fleet() FleetState {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.fleetState(l.catchUp())
+}
+
+func (l *Limiter) fleetState(now meter.Now) FleetState {
+	size, rank, failing := l.fleet.Latest()
+	f := FleetState{Size: int(size), Rank: int(rank), Divisor: int(size), Failing: failing, Ready: !l.closed && now.Mono >= l.fleet.ReadyAt()}
+	for _, m := range l.limits {
+		f.Divisor, f.Weakened = max(f.Divisor, int(m.rule.Size)), f.Weakened || m.rule.Weakened
+	}
+	return f
+}
+
+// Snapshot returns the state. Its cost grows with the waiters, pauses and breakers.
+func (l *Limiter) Snapshot() Snapshot {
+	s := l.snapshot()
+	slices.SortStableFunc(s.Pauses, func(a, b PauseState) int { return cmp.Compare(b.Left, a.Left) })
+	slices.SortStableFunc(s.Breakers, func(a, b BreakerState) int {
+		return cmp.Or(cmp.Compare(min(b.State, 1), min(a.State, 1)), cmp.Compare(b.Failures, a.Failures))
+	})
+	s.Pauses, s.Breakers = s.Pauses[:min(listed, len(s.Pauses))], s.Breakers[:min(listed, len(s.Breakers))]
+	return s
+}
+
+func (l *Limiter) snapshot() Snapshot {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := l.catchUp()
+	l.ageTallies(now)
+	s := Snapshot{
+		Counts: l.counts, InFlight: l.slots.taken, Waiting: l.line.Counts(), Fleet: l.fleetState(now),
+		Endpoints: l.endpoints.Top(busiest), Accounts: l.accounts.Top(busiest),
+	}
+	waiting := map[*limit]int{}
+	for w := range l.line.All {
+		if g, ok := w.Client.(*ticket).bottleneck.(*quotaGate); ok {
+			waiting[g.limit]++
+		}
+	}
+	for _, m := range l.limits {
+		s.Limits = append(s.Limits, m.state(now, waiting[m]))
+	}
+	for _, k := range l.keys {
+		if k.name != "" {
+			s.Keys = append(s.Keys, KeyState{k.name, k.background, k.admitted, now.Mono < k.benchedUntil})
+		}
+	}
+	for _, endpoint := range l.breakers.Keys() {
+		b, _ := l.breakers.Peek(endpoint)
+		s.addBreaker(now, b, BreakerState{Endpoint: endpoint})
+	}
+	for _, g := range l.scopes.Values() {
+		s.addScope(now, g)
+	}
+	return s
+}
+
+func (m *limit) state(now meter.Now, waiting int) LimitState {
+	s := LimitState{
+		Name: m.name, Share: m.rule.Share, Rate: m.rule.Rate, Learned: m.rule.Rate,
+		Recent: m.spent.Recent(now.Mono), Spent: m.spent.Total, Waited: m.waited, Waiting: waiting,
+	}
+	if m.scoped != nil {
+		s.Scopes = m.scoped.Len()
+	} else if m.quota.Kind.Calendar() {
+		_, resetAt := m.sole.Room(now)
+		s.Used, s.Reset = m.sole.Used(now), resetAt-now.Mono
+	}
+	if g := cmp.Or(m.sole, m.lastSlowed); g != nil && g.slowed(now) != nil {
+		s.Learned = min(s.Rate, g.learned.PerSecond(now.Mono))
+	}
+	return s
+}
+
+func (s *Snapshot) addBreaker(now meter.Now, b *breaker.Breaker, state BreakerState) {
+	state.Failures = b.Failures()
+	state.State, state.RetryAfter = b.State(now.Mono)
+	s.Breakers = append(s.Breakers, state)
+}
+
+func (s *Snapshot) addScope(now meter.Now, g *scopeGate) {
+	if g.lapsed(now) {
+		return
+	}
+	id := g.id
+	if g.throttles.Failures() > 0 {
+		s.addBreaker(now, &g.throttles, BreakerState{Key: id.key, Endpoint: id.endpoint, Account: id.account, Throttled: true})
+	}
+	p := PauseState{Scope: id.scope, Key: id.key, Endpoint: id.endpoint, Account: id.account, Spent: now.Mono < g.spentUntil,
+		Left: max(g.pausedUntil, g.spentUntil, g.allowance.ReadyAt(now.Mono, true)) - now.Mono}
+	if g.learned != nil && !math.IsInf(g.learned.PerSecond(now.Mono), 1) {
+		p.Learned = g.learned.PerSecond(now.Mono)
+	}
+	if p.Left > 0 || p.Learned > 0 {
+		s.Pauses = append(s.Pauses, p)
+	}
+}
+
+// ageTallies halves the tallies for each minute that has passed.
+func (l *Limiter) ageTallies(now meter.Now) {
+	if now.Mono >= l.minuteEnds {
+		minutes := int64((now.Mono-l.minuteEnds)/time.Minute) + 1
+		l.endpoints.Age(minutes)
+		l.accounts.Age(minutes)
+		l.minuteEnds += time.Duration(minutes) * time.Minute
+	}
+}
+
+// Room describes what is left of one limit.
+type Room struct {
+	Limit       string
+	Scope       Scope
+	Share, Left int64
+	Reset       time.Duration
+}
+
+// Room returns the limit that has least room for r, if any applies.
+func (l *Limiter) Room(r *Request) (least Room, found bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := l.catchUp()
+	for _, m := range l.keyFor(now, r).limits {
+		if !m.covers(r.Endpoint) {
+			continue
+		}
+		room := Room{Limit: m.name.Limit, Scope: m.scope(), Share: int64(math.Ceil(m.rule.Share))}
+		if g := l.gateOf(now, m, r); g != nil {
+			room.Left, room.Reset = g.Room(now)
+			room.Reset -= now.Mono
+		}
+		if !found || room.Left < least.Left || room.Left == least.Left && room.Reset > least.Reset {
+			least, found = room, true
+		}
+	}
+	return least, found
+}

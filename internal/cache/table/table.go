@@ -1,0 +1,203 @@
+// Package table holds a cache's entries in ristretto, and makes up for what that
+// leaves out: a write is visible when it returns, a new entry of up to a tenth of
+// the capacity is never turned away, keys are compared, and Close is safe beside
+// readers.
+package table
+
+import (
+	"hash/maphash"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dgraph-io/ristretto/v2"
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+)
+
+const (
+	// mostCounted bounds ristretto's counters, which it allocates up front.
+	mostCounted = 1_000_000
+	// noCleanup keeps ristretto's ticker quiet. Its own TTLs are not used.
+	noCleanup = 100 * 365 * 24 * 3600
+)
+
+// A Table may be read concurrently, but Put, Remove and Close must not overlap
+// each other.
+type Table[K comparable, V any] struct {
+	seed          maphash.Seed
+	main          *ristretto.Cache[uint64, *Entry[K, V]]
+	mainCap       int64
+	ttl, staleFor atomic.Int64
+	closed        atomic.Bool
+	readers       *readers
+
+	// overflow takes a tenth of the capacity. It holds what ristretto rejects or
+	// evicts, or a new key would need many loads to get in.
+	overflowMu   sync.Mutex
+	overflow     *simplelru.LRU[uint64, *Entry[K, V]]
+	overflowCost int64
+	overflowCap  int64
+
+	displaced     []*Entry[K, V] // by the write under way
+	entries, cost atomic.Int64
+	onChange      func(K, *Entry[K, V])
+}
+
+// New returns a table for a total cost of capacity, in about the given number of
+// entries. OnChange is told of each entry put, and of each key lost, with nil.
+func New[K comparable, V any](capacity, entries int64, onChange func(K, *Entry[K, V])) (*Table[K, V], error) {
+	s := &Table[K, V]{seed: maphash.MakeSeed(), readers: new(readers), overflowCap: max(1, capacity/10), onChange: onChange}
+	s.mainCap = capacity - s.overflowCap
+	var err error
+	if s.overflow, err = simplelru.NewLRU[uint64, *Entry[K, V]](math.MaxInt, nil); err != nil {
+		return nil, err
+	}
+	displace := func(item *ristretto.Item[*Entry[K, V]]) {
+		if item.Value != nil && !s.closed.Load() {
+			s.displaced = append(s.displaced, item.Value)
+		}
+	}
+	s.main, err = ristretto.NewCache(&ristretto.Config[uint64, *Entry[K, V]]{
+		NumCounters: 10 * min(max(entries, 10), mostCounted), MaxCost: max(1, s.mainCap), BufferItems: 64,
+		IgnoreInternalCost: true, TtlTickerDurationInSec: noCleanup, OnEvict: displace, OnReject: displace,
+		KeyToHash: func(hash uint64) (uint64, uint64) { return hash, 0 },
+	})
+	return s, err
+}
+
+// Read returns the entry of key, or nil, and counts a hit if it is fresh and
+// younger than maxAge.
+func (s *Table[K, V]) Read(key K, now, maxAge time.Duration) (e *Entry[K, V], hit bool) {
+	hash := maphash.Comparable(s.seed, key)
+	r := s.readers.stripe()
+	r.entered.Add(1)
+	if !s.closed.Load() {
+		if e = s.find(hash); e != nil && e.Key != key {
+			e = nil
+		}
+	}
+	if s.Fresh(e, now) && max(0, now-e.LoadedAt) < maxAge {
+		r.hits.Add(1)
+		return e, true
+	}
+	r.others.Add(1)
+	return e, false
+}
+
+// Peek returns the entry of key, or nil.
+func (s *Table[K, V]) Peek(key K) *Entry[K, V] {
+	e, _ := s.Read(key, 0, math.MinInt64)
+	return e
+}
+
+func (s *Table[K, V]) find(hash uint64) *Entry[K, V] {
+	if e, ok := s.main.Get(hash); ok {
+		return e
+	}
+	s.overflowMu.Lock()
+	defer s.overflowMu.Unlock()
+	e, _ := s.overflow.Get(hash)
+	return e
+}
+
+// Put replaces the entry of e's key. A reader may briefly find neither.
+func (s *Table[K, V]) Put(e *Entry[K, V]) {
+	if s.closed.Load() {
+		return
+	}
+	e.hash = maphash.Comparable(s.seed, e.Key)
+	old, inMain := s.main.Get(e.hash)
+	if !inMain {
+		old = s.leaveOverflow(e.hash)
+	} else if old.Cost != e.Cost { // an update would never evict
+		s.main.Del(e.hash)
+	}
+	if old != nil {
+		s.count(old, -1)
+		if old.Key == e.Key {
+			e.LastRead.Store(old.LastRead.Load())
+		} else {
+			s.onChange(old.Key, nil)
+		}
+	}
+	s.count(e, 1)
+	s.onChange(e.Key, e)
+
+	fits := e.Cost <= s.mainCap && s.main.Set(e.hash, e, e.Cost)
+	s.main.Wait()
+	for _, d := range s.displaced {
+		if d == e {
+			fits = false
+		} else {
+			s.enterOverflow(d)
+		}
+	}
+	clear(s.displaced)
+	s.displaced = s.displaced[:0]
+	if !fits {
+		s.enterOverflow(e) // last, so that it is the last to go
+	}
+}
+
+// Remove drops the entry of key, if there is one.
+func (s *Table[K, V]) Remove(key K) {
+	e := s.Peek(key)
+	if e == nil {
+		return
+	}
+	if s.leaveOverflow(e.hash) == nil {
+		s.main.Del(e.hash)
+		s.main.Wait()
+	}
+	s.lose(e)
+}
+
+func (s *Table[K, V]) enterOverflow(e *Entry[K, V]) {
+	if e.Cost > s.overflowCap {
+		s.lose(e)
+		return
+	}
+	s.overflowMu.Lock()
+	defer s.overflowMu.Unlock()
+	s.overflow.Add(e.hash, e)
+	for s.overflowCost += e.Cost; s.overflowCost > s.overflowCap; {
+		_, oldest, _ := s.overflow.RemoveOldest()
+		s.overflowCost -= oldest.Cost
+		s.lose(oldest)
+	}
+}
+
+func (s *Table[K, V]) leaveOverflow(hash uint64) *Entry[K, V] {
+	s.overflowMu.Lock()
+	defer s.overflowMu.Unlock()
+	e, ok := s.overflow.Peek(hash)
+	if ok {
+		s.overflow.Remove(hash)
+		s.overflowCost -= e.Cost
+	}
+	return e
+}
+
+func (s *Table[K, V]) lose(e *Entry[K, V]) {
+	s.count(e, -1)
+	s.onChange(e.Key, nil)
+}
+
+func (s *Table[K, V]) count(e *Entry[K, V], sign int64) {
+	s.entries.Add(sign)
+	s.cost.Add(sign * e.Cost)
+}
+
+// Stats returns the number and cost of the entries, and the hits so far.
+func (s *Table[K, V]) Stats() (entries, cost int64, hits uint64) {
+	return s.entries.Load(), s.cost.Load(), s.readers.hits()
+}
+
+// Close empties the table without telling onChange, and ends its goroutines.
+func (s *Table[K, V]) Close() {
+	s.closed.Store(true)
+	s.readers.await()
+	s.main.Close()
+	s.overflow.Purge()
+}

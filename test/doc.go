@@ -1,0 +1,2 @@
+// Package test holds the tests of sluice's public API, one file for each behaviour.
+package test
