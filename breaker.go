@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/breaker"
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/check"
 )
 
 // BreakerConfig configures the circuit breakers. Each endpoint has one, for
 // transient failures. A run of throttles opens another, for the throttled scope
-// alone. After its cooldown a breaker lets one probe through at a time.
+// alone. After its cooldown a breaker lets one probe through at a time. A refusal by
+// this or any other guard is no failure of the provider, and does not count.
 type BreakerConfig struct {
 	// Failures is the number in a row that opens a breaker. Default 20.
 	Failures int
@@ -26,13 +29,13 @@ type BreakerConfig struct {
 	MaxCooldown time.Duration
 }
 
-func (c *BreakerConfig) complete(f *fields) {
-	orDefault(f, "Breaker.Failures", &c.Failures, 20)
-	orDefault(f, "Breaker.Window", &c.Window, 10*time.Second)
-	orDefault(f, "Breaker.Cooldown", &c.Cooldown, min(time.Second, cmp.Or(c.MaxCooldown, time.Second)))
-	orDefault(f, "Breaker.MaxCooldown", &c.MaxCooldown, max(30*time.Second, c.Cooldown))
-	f.require(c.Ratio >= 0 && c.Ratio <= 1, "Breaker.Ratio is %v; it must be from 0 to 1", c.Ratio)
-	f.require(c.MaxCooldown >= c.Cooldown, "Breaker.MaxCooldown is %v, which is below Breaker.Cooldown", c.MaxCooldown)
+func (c *BreakerConfig) complete(f *check.Fields) {
+	check.OrDefault(f, "Breaker.Failures", &c.Failures, 20)
+	check.OrDefault(f, "Breaker.Window", &c.Window, 10*time.Second)
+	check.OrDefault(f, "Breaker.Cooldown", &c.Cooldown, min(time.Second, cmp.Or(c.MaxCooldown, time.Second)))
+	check.OrDefault(f, "Breaker.MaxCooldown", &c.MaxCooldown, max(30*time.Second, c.Cooldown))
+	f.Require(c.Ratio >= 0 && c.Ratio <= 1, "Breaker.Ratio is %v; it must be from 0 to 1", c.Ratio)
+	f.Require(c.MaxCooldown >= c.Cooldown, "Breaker.MaxCooldown is %v, which is below Breaker.Cooldown", c.MaxCooldown)
 }
 
 func (c *BreakerConfig) policy() breaker.Policy {
@@ -53,3 +56,7 @@ const (
 )
 
 var breakerStates = [...]BreakerState{breaker.Closed: BreakerClosed, breaker.Open: BreakerOpen, breaker.HalfOpen: BreakerHalfOpen}
+
+func (x *execution) emitBreaker(e admit.Effects) {
+	x.emit(Event{Kind: EventBreaker, Call: x.call, Key: x.permit.Key(), Breaker: breakerStates[e.Breaker], RetryAfter: e.Cooldown})
+}

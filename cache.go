@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,7 +12,10 @@ import (
 	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/cache/loader"
 	"github.com/sluice/sluice/internal/cache/record"
+	"github.com/sluice/sluice/internal/cache/saver"
 	"github.com/sluice/sluice/internal/cache/table"
+	"github.com/sluice/sluice/internal/callback"
+	"github.com/sluice/sluice/internal/check"
 )
 
 // A Cache holds values loaded through a [Guard]. However many callers want a
@@ -22,8 +26,8 @@ type Cache[K comparable, V any] struct {
 	guard  *Guard
 	began  time.Time
 	table  *table.Table[K, V]
-	loader *loader.Loader[K, batchGroup, V]
-	saver  *saver[K, V] // nil without a Store
+	loader *loader.Loader[K, Call, V]
+	saver  *saver.Saver[K, V] // nil without a Store
 
 	misses, stale, fallbacks, rejected atomic.Uint64
 
@@ -46,24 +50,23 @@ type Result[V any] struct {
 // NewCache returns a cache, or an error that names each bad field of the config.
 // If the guard has a Store, the entries saved there are restored.
 func NewCache[K comparable, V any](g *Guard, config CacheConfig[K, V]) (*Cache[K, V], error) {
-	var bad fields
-	bad.require(g != nil, "the Guard is nil")
+	var bad check.Fields
+	bad.Require(g != nil, "the Guard is nil")
 	config.complete(&bad)
-	if err := bad.err(); err != nil {
+	if err := bad.Err("sluice"); err != nil {
 		return nil, err
 	}
 	c := &Cache[K, V]{config: config, guard: g, began: time.Now()}
-	if g.config.Store != nil && !config.MemoryOnly {
-		c.saver = newSaver(c)
-	}
+	c.saver = c.newSaver()
 	capacity, entries := config.capacity()
 	var err error
-	if c.table, err = table.New(capacity, entries, c.saver.note); err != nil {
+	if c.table, err = table.New(capacity, entries, c.saver.Note); err != nil {
 		return nil, fmt.Errorf("sluice: %w", err)
 	}
 	c.table.SetTTL(min(config.TTL, meter.Horizon), config.StaleFor)
-	c.loader = loader.New(loader.Config[K, batchGroup, V]{
-		Table: c.table, Limiter: g.limiter, Now: c.now, Carry: c.carry, Linger: config.Linger,
+	c.loader = loader.New(loader.Config[K, Call, V]{
+		Table: c.table, Limiter: g.limiter, Now: c.now, Run: c.runBatch, Linger: config.Linger,
+		RefreshAt: config.RefreshAt, RefreshGroup: c.refreshGroup, RetryBase: g.config.Retry.Base, RetryCap: g.config.Retry.Cap,
 		MaxBatch: config.MaxBatch, MaxLoads: config.MaxLoads, MaxWarm: config.MaxWarm, MaxTasks: max(config.MaxLoads, int(entries)),
 	})
 	if err := c.open(); err != nil {
@@ -79,7 +82,7 @@ func (c *Cache[K, V]) open() error {
 			c.loader.Close()
 		}
 	}()
-	if err := c.saver.restore(); err != nil {
+	if err := c.saver.Restore(c.revive); err != nil {
 		return err
 	}
 	c.close = sync.OnceValue(c.shutDown)
@@ -88,7 +91,6 @@ func (c *Cache[K, V]) open() error {
 		c.guard.fault(c.unsubscribe())
 		return err
 	}
-	c.saver.start()
 	opened = true
 	return nil
 }
@@ -162,7 +164,7 @@ func (c *Cache[K, V]) hit(ctx context.Context, e *table.Entry[K, V], now time.Du
 		return Result[V]{}, e.Absent
 	}
 	if int64(now) >= e.NextLook.Load() {
-		c.considerRefresh(ctx, e, now)
+		c.loader.ConsiderRefresh(ctx, e, now)
 	}
 	return Result[V]{Value: e.Value, Age: max(0, now-e.LoadedAt)}, nil
 }
@@ -207,7 +209,7 @@ func (c *Cache[K, V]) invalidateElsewhere(key K) {
 	if c.guard.Relay() == nil {
 		return
 	}
-	if err := contain("encoding a key", func() error { _, err := record.Name(key); return err }); err != nil {
+	if err := callback.Contain("encoding a key", func() error { _, err := record.Name(key); return err }); err != nil {
 		c.guard.fault(fmt.Errorf("cache %q: an invalidation was not relayed: %w", c.name(), err))
 		return
 	}
@@ -216,7 +218,7 @@ func (c *Cache[K, V]) invalidateElsewhere(key K) {
 
 func (c *Cache[K, V]) invalidateHere(key K) {
 	c.loader.Invalidate(key)
-	c.saver.hurry()
+	c.saver.Hurry()
 	if c.config.ReloadAfter == 0 {
 		return
 	}
@@ -225,15 +227,43 @@ func (c *Cache[K, V]) invalidateHere(key K) {
 	}
 }
 
+// KeepWarm loads each key at the given interval, at Background priority, whether
+// or not it is read. The first loads are spread over one interval. For a key that
+// is already kept warm it changes the interval. Give the keys a TTL longer than
+// the interval, or readers will find them expired. On an error no key is taken.
+func (c *Cache[K, V]) KeepWarm(every time.Duration, keys ...K) error {
+	if every < time.Millisecond || every > maxPer {
+		return fmt.Errorf("sluice: KeepWarm: the interval is %v; it must be from 1ms to 366 days", every)
+	}
+	grouped := make([]loader.Grouped[K, Call], len(keys))
+	for i, key := range keys {
+		group, _, err := c.callFor(key)
+		if err != nil {
+			return err
+		}
+		grouped[i].Key, grouped[i].Group = key, group
+	}
+	switch err := c.loader.KeepWarm(every, grouped); {
+	case errors.Is(err, loader.ErrClosed):
+		return ErrClosed
+	case err != nil:
+		return fmt.Errorf("sluice: KeepWarm: %w", err)
+	}
+	return nil
+}
+
+// StopWarm stops keeping the keys warm. Their values stay until they expire.
+func (c *Cache[K, V]) StopWarm(keys ...K) { c.loader.StopWarm(keys) }
+
 // SetTTL changes TTL and StaleFor, for the values already held too. A TTL that
 // TTLFor chose stays.
 func (c *Cache[K, V]) SetTTL(ttl, staleFor time.Duration) error {
-	var bad fields
+	var bad check.Fields
 	checkTTL(&bad, ttl, staleFor)
 	if len(bad) == 0 {
 		c.table.SetTTL(min(ttl, meter.Horizon), staleFor)
 	}
-	return bad.err()
+	return bad.Err("sluice")
 }
 
 // Close answers the waiting readers and all later ones with [ErrClosed], cancels
@@ -244,10 +274,11 @@ func (c *Cache[K, V]) shutDown() error {
 	defer c.guard.detach(c)
 	err := c.unsubscribe()
 	c.loader.Close()
-	awaitCallbacks(&c.loader.Running)
-	return errors.Join(err, c.saver.close())
+	c.loader.Running.Wait()
+	return errors.Join(err, c.saver.Close())
 }
 
+func (c *Cache[K, V]) start()        { c.saver.Start() }
 func (c *Cache[K, V]) name() string  { return c.config.Name }
 func (c *Cache[K, V]) topic() string { return "cache/" + c.name() }
 func (c *Cache[K, V]) shares() bool  { return c.saver != nil || c.guard.Relay() != nil }
@@ -261,8 +292,63 @@ func (c *Cache[K, V]) stats() CacheStats {
 		Loads: loads.Loads, LoadedKeys: loads.Keys, Refreshes: loads.Refreshes, Saved: max(hits+misses, loads.Loads) - loads.Loads,
 		MaxBatch: c.config.MaxBatch, Warm: loads.Warm, Slip: loads.Slip,
 	}
-	if c.saver != nil {
-		s.Restored, s.Dropped = c.saver.restored, c.saver.dropped.Load()
-	}
+	s.Restored, s.Dropped = c.saver.Counts()
 	return s
+}
+
+// maxCaches bounds the open caches of one guard.
+const maxCaches = 1024
+
+// An attachedCache is a Cache of any type, as its guard sees it.
+type attachedCache interface {
+	name() string
+	// shares reports whether the name is used outside this process.
+	shares() bool
+	// start begins its background work. The guard calls it, so that its Close cannot come first.
+	start()
+	stats() CacheStats
+	Close() error
+}
+
+func (g *Guard) attach(c attachedCache) error {
+	g.cachesMu.Lock()
+	defer g.cachesMu.Unlock()
+	switch {
+	case g.life.Err() != nil:
+		return ErrClosed
+	case len(g.caches) == maxCaches:
+		return fmt.Errorf("sluice: the guard already has %d caches", maxCaches)
+	}
+	for _, other := range g.caches {
+		if other.name() == c.name() && other.shares() && c.shares() {
+			return fmt.Errorf("sluice: bad config: Name %q is that of another cache; with a Store or a Relay each needs its own", c.name())
+		}
+	}
+	g.caches = append(g.caches, c)
+	c.start()
+	return nil
+}
+
+func (g *Guard) detach(c attachedCache) {
+	g.cachesMu.Lock()
+	defer g.cachesMu.Unlock()
+	g.caches = slices.DeleteFunc(g.caches, func(other attachedCache) bool { return other == c })
+}
+
+func (g *Guard) attachedCaches() []attachedCache {
+	g.cachesMu.Lock()
+	defer g.cachesMu.Unlock()
+	return slices.Clone(g.caches)
+}
+
+// closeCaches closes them side by side, so that a store that hangs is waited for once.
+func (g *Guard) closeCaches() error {
+	caches := g.attachedCaches()
+	errs := make([]error, len(caches))
+	var closing sync.WaitGroup
+	for i, c := range caches {
+		closing.Go(func() { errs[i] = c.Close() })
+	}
+	closing.Wait()
+	return errors.Join(errs...)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/check"
 )
 
 // CacheConfig configures a [Cache]. It needs TTL, and Load or LoadMany.
@@ -31,7 +32,9 @@ type CacheConfig[K comparable, V any] struct {
 	// Linger is how long a batch that is not full waits for more keys before it
 	// asks for a permit. Critical keys do not linger. Default none.
 	Linger time.Duration
-	// LoadTimeout bounds each attempt to load. Default 30 seconds.
+	// LoadTimeout bounds each attempt to load. One that ignores its context is
+	// abandoned then, as a transient failure, and reported as an [EventFault]. While
+	// 4,096 of those still hang, new loads are shed. Default 30 seconds.
 	LoadTimeout time.Duration
 	// CheckKey, if set, refuses junk keys before they cost quota.
 	CheckKey func(K) error
@@ -81,42 +84,40 @@ type CacheConfig[K comparable, V any] struct {
 	MemoryOnly bool
 }
 
-func (c *CacheConfig[K, V]) complete(f *fields) {
+func (c *CacheConfig[K, V]) complete(f *check.Fields) {
 	c.Name = cmp.Or(c.Name, c.Call.Endpoint, "cache")
-	f.require(len(c.Name) <= maxNameLen, "Name is longer than %d bytes", maxNameLen)
-	if !c.Call.valid() {
-		*f = append(*f, c.Call.fault())
-	}
-	f.require((c.Load == nil) != (c.LoadMany == nil), "exactly one of Load and LoadMany must be set")
-	orDefault(f, "Linger", &c.Linger, 0)
+	f.Require(len(c.Name) <= maxNameLen, "Name is longer than %d bytes", maxNameLen)
+	f.Add(c.Call.validate())
+	f.Require((c.Load == nil) != (c.LoadMany == nil), "exactly one of Load and LoadMany must be set")
+	check.OrDefault(f, "Linger", &c.Linger, 0)
 	if c.LoadMany == nil {
-		f.require(c.MaxBatch <= 1 && c.Linger == 0, "MaxBatch and Linger need LoadMany")
-		orDefault(f, "MaxBatch", &c.MaxBatch, 1)
+		f.Require(c.MaxBatch <= 1 && c.Linger == 0, "MaxBatch and Linger need LoadMany")
+		check.OrDefault(f, "MaxBatch", &c.MaxBatch, 1)
 	} else {
-		orDefault(f, "MaxBatch", &c.MaxBatch, 100)
+		check.OrDefault(f, "MaxBatch", &c.MaxBatch, 100)
 	}
-	orDefault(f, "LoadTimeout", &c.LoadTimeout, 30*time.Second)
+	check.OrDefault(f, "LoadTimeout", &c.LoadTimeout, 30*time.Second)
 
 	checkTTL(f, c.TTL, c.StaleFor)
 	c.Jitter, c.NotFoundTTL = max(0, cmp.Or(c.Jitter, 0.1)), cmp.Or(c.NotFoundTTL, 30*time.Second)
-	f.require(c.Jitter < 1, "Jitter is %v; it must be below 1", c.Jitter)
-	orDefault(f, "RefreshAt", &c.RefreshAt, 0.9)
-	f.require(c.RefreshAt <= 1, "RefreshAt is %v; it must be at most 1", c.RefreshAt)
-	orDefault(f, "ReloadAfter", &c.ReloadAfter, 0)
+	f.Require(c.Jitter < 1, "Jitter is %v; it must be below 1", c.Jitter)
+	check.OrDefault(f, "RefreshAt", &c.RefreshAt, 0.9)
+	f.Require(c.RefreshAt <= 1, "RefreshAt is %v; it must be at most 1", c.RefreshAt)
+	check.OrDefault(f, "ReloadAfter", &c.ReloadAfter, 0)
 	c.StaleWait = min(max(0, cmp.Or(c.StaleWait, time.Second)), meter.Horizon)
 	c.ReloadAfter = min(c.ReloadAfter, meter.Horizon)
 
-	orDefault(f, "MaxCost", &c.MaxCost, 0)
-	f.require((c.Cost != nil) == (c.MaxCost > 0), "Cost and MaxCost must be set together")
-	f.require(c.Cost == nil || c.MaxEntries == 0, "MaxEntries and MaxCost are both set; choose one")
-	orDefault(f, "MaxEntries", &c.MaxEntries, 10_000)
-	orDefault(f, "MaxLoads", &c.MaxLoads, 10_000)
-	orDefault(f, "MaxWarm", &c.MaxWarm, 1_000_000)
+	check.OrDefault(f, "MaxCost", &c.MaxCost, 0)
+	f.Require((c.Cost != nil) == (c.MaxCost > 0), "Cost and MaxCost must be set together")
+	f.Require(c.Cost == nil || c.MaxEntries == 0, "MaxEntries and MaxCost are both set; choose one")
+	check.OrDefault(f, "MaxEntries", &c.MaxEntries, 10_000)
+	check.OrDefault(f, "MaxLoads", &c.MaxLoads, 10_000)
+	check.OrDefault(f, "MaxWarm", &c.MaxWarm, 1_000_000)
 }
 
-func checkTTL(f *fields, ttl, staleFor time.Duration) {
-	f.require(ttl > 0, "TTL is %v; it must be above zero", ttl)
-	orDefault(f, "StaleFor", &staleFor, 0)
+func checkTTL(f *check.Fields, ttl, staleFor time.Duration) {
+	f.Require(ttl > 0, "TTL is %v; it must be above zero", ttl)
+	check.OrDefault(f, "StaleFor", &staleFor, 0)
 }
 
 // capacity is the total cost allowed, and a guess at the number of entries that

@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // A Call describes one call to the provider. The zero Call is valid.
@@ -34,13 +37,12 @@ const NoWait time.Duration = -1
 
 const maxNameLen = 1024
 
-func (c *Call) valid() bool {
-	return c.Cost >= 0 && c.Attempts >= 0 && c.Priority.valid() &&
-		len(c.Endpoint) <= maxNameLen && len(c.Account) <= maxNameLen
-}
+// Validate returns an error that names a bad field, or nil. A guard refuses a call
+// that is not valid with [ReasonInvalid].
+func (c Call) Validate() error { return c.validate() }
 
-// fault explains why the call is not valid.
-func (c *Call) fault() error {
+// validate is Validate without the copy, which the path of a call would feel.
+func (c *Call) validate() error {
 	switch {
 	case c.Cost < 0:
 		return fmt.Errorf("Call.Cost is %d; it must not be negative", c.Cost)
@@ -48,9 +50,16 @@ func (c *Call) fault() error {
 		return fmt.Errorf("Call.Attempts is %d; it must not be negative", c.Attempts)
 	case !c.Priority.valid():
 		return fmt.Errorf("Call.Priority is %d; use Background, Normal or Critical", c.Priority)
-	default:
+	case len(c.Endpoint) > maxNameLen || len(c.Account) > maxNameLen:
 		return fmt.Errorf("Call.Endpoint and Call.Account must be at most %d bytes each", maxNameLen)
 	}
+	return nil
+}
+
+// describe puts into r what the limiter needs to know of the call.
+func (c *Call) describe(r *admit.Request) {
+	r.Endpoint, r.Account, r.Priority = c.Endpoint, c.Account, c.Priority.level()
+	r.Cost[meter.Requests] = int64(max(c.Cost, 1))
 }
 
 // Priority decides which waiting call leaves first, and which is shed first.

@@ -1,10 +1,12 @@
 package sluice
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/cache/loader"
 	"github.com/sluice/sluice/internal/cache/table"
@@ -30,7 +32,7 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 		r.deadline = now + min(time.Until(deadline), meter.Horizon)
 	}
 
-	wants := make([]loader.Want[K, batchGroup, V], 0, len(keys))
+	wants := make([]loader.Want[K, Call, V], 0, len(keys))
 	for _, key := range keys {
 		group, priority, refused := r.admit(key)
 		var held *table.Entry[K, V]
@@ -42,7 +44,7 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 			}
 		}
 		if refused == nil {
-			wants = append(wants, loader.Want[K, batchGroup, V]{Key: key, Group: group, Priority: priority.level()})
+			wants = append(wants, loader.Want[K, Call, V]{Key: key, Group: group, Priority: priority.level()})
 		} else {
 			result, err := r.degrade(key, group, held, refused)
 			answer(key, result, err)
@@ -69,7 +71,7 @@ func (r *read[K, V]) admit(key K) (Call, Priority, *Error) {
 	case err != nil:
 		r.rejected.Add(1)
 	case !priority.valid():
-		err = invalid((&Call{Priority: priority}).fault())
+		err = invalid((&Call{Priority: priority}).validate())
 	case r.ctx.Err() != nil:
 		err = canceled(r.ctx.Err())
 	}
@@ -87,7 +89,7 @@ func (r *read[K, V]) held(key K) *table.Entry[K, V] {
 	return nil
 }
 
-func (r *read[K, V]) await(w *loader.Want[K, batchGroup, V]) (Result[V], error) {
+func (r *read[K, V]) await(w *loader.Want[K, Call, V]) (Result[V], error) {
 	outcome := loader.Result[K, V]{Entry: w.Entry, Err: w.Err}
 	var held *table.Entry[K, V]
 	if f := w.Flight; f != nil {
@@ -100,7 +102,7 @@ func (r *read[K, V]) await(w *loader.Want[K, batchGroup, V]) (Result[V], error) 
 	}
 	switch e := outcome.Entry; {
 	case e == nil:
-		return r.degrade(w.Key, w.Group.(Call), held, loadError(outcome.Err))
+		return r.degrade(w.Key, w.Group, held, loadError(outcome.Err))
 	case e.Absent != nil:
 		return Result[V]{}, e.Absent
 	default:
@@ -112,7 +114,7 @@ func (r *read[K, V]) await(w *loader.Want[K, batchGroup, V]) (Result[V], error) 
 
 // follow waits for a load until it ends, or until waiting has become pointless.
 // It also returns the held entry that it went by, which may be gone a moment later.
-func (r *read[K, V]) follow(w *loader.Want[K, batchGroup, V]) (loader.Result[K, V], *table.Entry[K, V]) {
+func (r *read[K, V]) follow(w *loader.Want[K, Call, V]) (loader.Result[K, V], *table.Entry[K, V]) {
 	for {
 		p, now := r.loader.Progress(w.Flight), r.now()
 		if p.Entry != nil {
@@ -126,14 +128,14 @@ func (r *read[K, V]) follow(w *loader.Want[K, batchGroup, V]) (loader.Result[K, 
 		switch {
 		case p.Done:
 		case r.ctx.Err() != nil:
-			p.Err = canceled(r.ctx.Err()).after(loadError(p.Stumble))
-		case p.Stumble != nil && (stale || p.Due > patience):
-			p.Err = p.Stumble
+			p.Err = canceled(r.ctx.Err()).after(loadError(p.LastErr))
+		case p.LastErr != nil && (stale || p.Due > patience):
+			p.Err = p.LastErr
 		case p.Sent && stale && now >= r.staleAt:
 			p.Err = &Error{Reason: ReasonFailed, Err: errSlowLoad}
 		case p.Due > max(patience, now), stale && now >= r.staleAt:
-			p.Delay.RetryAfter = max(p.Due-now, meter.Lateness)
-			p.Err = refusal(r.ctx, &p.Delay)
+			p.Delay.Cause, p.Delay.RetryAfter = cmp.Or(p.Delay.Cause, admit.Limited), max(p.Due-now, meter.Lateness)
+			p.Err = refusalError(r.ctx, &p.Delay)
 		default:
 			r.sleep(p.News, stale, r.staleAt-now)
 			continue

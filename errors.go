@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -57,6 +58,9 @@ type Error struct {
 	// RetryAfter is the earliest time worth coming back, or zero if waiting
 	// will not help.
 	RetryAfter time.Duration
+	// NoSlot says that the call was refused because too many are in flight. A slot
+	// frees whenever one of them ends, so RetryAfter is only a guess.
+	NoSlot bool
 	// Attempts is the number of times that the guarded function ran.
 	Attempts int
 	// Err is the provider's last error, or nil, and Verdict is what it meant.
@@ -111,6 +115,31 @@ var sentinels = map[Reason]error{
 	ReasonUnauthorized: ErrUnauthorized,
 }
 
+// Refusal returns the [Error] in err if a guard turned that call away without a single
+// attempt, so that the provider never heard of it. Otherwise it returns nil, as it
+// does if a [Mark] gives err another meaning. It serves code that makes guarded calls
+// inside a guarded function or a queue's handler.
+func Refusal(err error) *Error {
+	var marked *markedError
+	if errors.As(err, &marked) {
+		return nil
+	}
+	return refusalIn(err)
+}
+
+func refusalIn(err error) *Error {
+	var e *Error
+	if !errors.As(err, &e) || e.Attempts > 0 {
+		return nil
+	}
+	// A reader whose context ends, or who gives up on a slow load, has made no attempt
+	// of its own either; but the load may be under way.
+	if e.Reason == ReasonCanceled || !slices.Contains(refusalReasons[admit.None+1:], e.Reason) {
+		return nil
+	}
+	return e
+}
+
 // reason is why a call ends when its last error has class c.
 func (c Class) reason() Reason {
 	return [...]Reason{
@@ -125,9 +154,10 @@ func (c Class) reason() Reason {
 
 var refusalReasons = [...]Reason{
 	admit.Limited:     ReasonLimited,
+	admit.NoSlot:      ReasonLimited,
 	admit.Paused:      ReasonThrottled,
 	admit.Shed:        ReasonShed,
-	admit.Spent:       ReasonExhausted,
+	admit.Exhausted:   ReasonExhausted,
 	admit.BreakerOpen: ReasonBreakerOpen,
 	admit.Closed:      ReasonClosed,
 	admit.Canceled:    ReasonCanceled,
@@ -135,12 +165,15 @@ var refusalReasons = [...]Reason{
 	admit.StoreFailed: ReasonStore,
 }
 
-// refusal describes why the limiter turned a call away.
-func refusal(ctx context.Context, why *admit.Refusal) *Error {
+// refusalError describes why the limiter turned a call away.
+func refusalError(ctx context.Context, why *admit.Refusal) *Error {
 	if why.Cause == admit.Canceled {
 		return canceled(ctx.Err())
 	}
-	return &Error{Reason: refusalReasons[why.Cause], Limit: why.Limit, Scope: Scope(why.Scope), RetryAfter: why.RetryAfter, cause: why.Err}
+	return &Error{
+		Reason: refusalReasons[why.Cause], Limit: why.Limit, Scope: Scope(why.Scope), RetryAfter: why.RetryAfter,
+		NoSlot: why.Cause == admit.NoSlot, cause: why.Err,
+	}
 }
 
 // after adds to e what the earlier attempts, if any, came to.

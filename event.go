@@ -2,9 +2,14 @@ package sluice
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/callback"
+	"github.com/sluice/sluice/internal/fold"
+	"github.com/sluice/sluice/internal/redact"
 )
 
 // An EventKind says what an [Event] reports.
@@ -45,29 +50,146 @@ type Event struct {
 	Age   time.Duration
 }
 
+// emit runs the user's hook and log on this goroutine, which must be the user's.
 func (g *Guard) emit(ctx context.Context, e Event) {
 	g.log.add(ctx, e)
 	if g.config.OnEvent == nil {
 		return
 	}
-	if err := contain("OnEvent", func() error { g.config.OnEvent(ctx, e); return nil }); err != nil {
+	if err := callback.Contain("OnEvent", func() error { g.config.OnEvent(ctx, e); return nil }); err != nil {
 		g.log.add(ctx, Event{Kind: EventFault, Err: err})
+	}
+}
+
+const (
+	// hookPatience is how long our own work waits for a hook. Waiting keeps the
+	// events in order, and going on keeps a hook that hangs from stopping the work.
+	hookPatience = 100 * time.Millisecond
+	// maxHungHooks is the number of those at which our own work runs no more.
+	maxHungHooks = 1024
+)
+
+// aside runs a hook for work of our own, which outlives whatever the hook does.
+func (g *Guard) aside(name string, hook func() error) error {
+	if g.hooks.Abandoned() >= maxHungHooks {
+		return nil
+	}
+	if err := g.hooks.Do(name, hook, nil, hookPatience); !errors.Is(err, callback.ErrSlow) {
+		return err
+	}
+	return nil
+}
+
+// emitAside is emit for work of our own.
+func (g *Guard) emitAside(ctx context.Context, e Event) {
+	if g.log == nil && g.config.OnEvent == nil {
+		return
+	}
+	if err := g.aside("OnEvent", func() error { g.emit(ctx, e); return nil }); err != nil {
+		_ = g.aside("Logger", func() error { g.log.add(ctx, Event{Kind: EventFault, Err: err}); return nil })
 	}
 }
 
 // fault reports err, unless it is nil.
 func (g *Guard) fault(err error) {
 	if err != nil {
-		g.emit(context.Background(), Event{Kind: EventFault, Err: err})
+		g.emitAside(context.Background(), Event{Kind: EventFault, Err: err})
 	}
 }
 
-func (g *Guard) emitRefusal(ctx context.Context, call *Call, why *admit.Refusal) {
-	if why.Cause != admit.Canceled && why.Cause != admit.Closed {
-		g.emit(ctx, Event{Kind: EventRefusal, Call: *call, Reason: refusalReasons[why.Cause], Limit: why.Limit, RetryAfter: why.RetryAfter})
+func (x *execution) emit(e Event) {
+	if x.load != nil {
+		x.guard.emitAside(x.ctx, e)
+	} else {
+		x.guard.emit(x.ctx, e)
 	}
 }
 
-func (g *Guard) emitBreaker(ctx context.Context, call *Call, key string, e admit.Effects) {
-	g.emit(ctx, Event{Kind: EventBreaker, Call: *call, Key: key, Breaker: breakerStates[e.Breaker], RetryAfter: e.Cooldown})
+func (x *execution) emitAttempt(kind EventKind, e *Error, wait time.Duration) {
+	x.emit(Event{Kind: kind, Call: x.call, Key: x.permit.Key(), Attempt: e.Attempts, Reason: e.Reason, RetryAfter: wait, Err: e.Err})
+}
+
+// refusalEvent describes a refusal, and says whether it is one that an operator needs.
+func refusalEvent(call *Call, why *admit.Refusal) (_ Event, notable bool) {
+	e := Event{Kind: EventRefusal, Call: *call, Reason: refusalReasons[why.Cause], Limit: why.Limit, RetryAfter: why.RetryAfter}
+	return e, why.Cause != admit.Canceled && why.Cause != admit.Closed
+}
+
+// An eventLog writes the first event of each sort at once, and the rest as a count.
+// A nil eventLog writes nothing.
+type eventLog struct {
+	logger *slog.Logger
+	folder fold.Folder[eventSort, Event]
+}
+
+type eventSort struct {
+	kind    EventKind
+	reason  Reason
+	subject string
+	breaker BreakerState
+	fleet   Fleet
+}
+
+func newEventLog(logger *slog.Logger, guard string) *eventLog {
+	if logger == nil {
+		return nil
+	}
+	l := &eventLog{logger: logger.With("guard", guard)}
+	l.folder.Write = func(e *Event, count int) { l.write(context.Background(), e, count) }
+	l.folder.Coarsen = func(s eventSort) eventSort { return eventSort{kind: s.kind} }
+	return l
+}
+
+func sortOf(e *Event) eventSort {
+	s := eventSort{kind: e.Kind, reason: e.Reason, subject: e.Limit + e.Cache, breaker: e.Breaker, fleet: e.Fleet}
+	switch e.Kind {
+	case EventBreaker:
+		s.subject = e.Call.Endpoint
+	case EventFault: // by what failed, which the text begins with
+		text := e.Err.Error()
+		s.subject = text[:min(len(text), 16)]
+	}
+	return s
+}
+
+func (l *eventLog) add(ctx context.Context, e Event) {
+	if l != nil && l.folder.First(sortOf(&e), &e) {
+		l.write(ctx, &e, 1)
+	}
+}
+
+func (l *eventLog) close() {
+	if l != nil {
+		_ = callback.Await(callback.Start("Logger", func() error { l.folder.Close(); return nil }), callback.Grace)
+	}
+}
+
+// write logs e as the latest of count events. The provider's error is left out,
+// since its text may quote a token.
+func (l *eventLog) write(ctx context.Context, e *Event, count int) {
+	attrs := []slog.Attr{slog.Int("count", count)}
+	for _, a := range [...][2]string{
+		{"endpoint", e.Call.Endpoint}, {"account", e.Call.Account}, {"key", e.Key}, {"reason", string(e.Reason)},
+		{"limit", e.Limit}, {"state", string(e.Breaker)}, {"cache", e.Cache},
+	} {
+		if a[1] != "" {
+			attrs = append(attrs, slog.String(a[0], a[1]))
+		}
+	}
+	if e.RetryAfter > 0 {
+		attrs = append(attrs, slog.Duration("retry_after", e.RetryAfter))
+	}
+	level := slog.LevelWarn
+	switch e.Kind {
+	case EventRetry:
+		level = slog.LevelInfo
+	case EventFleet:
+		level, attrs = slog.LevelInfo, append(attrs, slog.Int("size", e.Fleet.Size), slog.Int("rank", e.Fleet.Rank))
+	case EventStale:
+		attrs = append(attrs, slog.Duration("age", e.Age))
+	case EventFault:
+		level, attrs = slog.LevelError, append(attrs, slog.String("error", redact.URLs(e.Err.Error())))
+	}
+	// A handler that panics leaves nowhere to report it.
+	_ = callback.Contain("Logger", func() error { l.logger.LogAttrs(ctx, level, "sluice: "+string(e.Kind), attrs...); return nil })
 }

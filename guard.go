@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/breaker"
+	"github.com/sluice/sluice/internal/callback"
+	"github.com/sluice/sluice/internal/check"
 )
 
 // A Guard stands between a program and one provider. It is safe for concurrent use.
@@ -16,15 +19,15 @@ type Guard struct {
 	config  Config
 	limiter *admit.Limiter
 	budget  retryBudget
-	errors  errorCounts
 	log     *eventLog
 
-	updating sync.Mutex
+	updating sync.Mutex // makes each Update one step
 	settings atomic.Pointer[Settings]
 
 	life        context.Context // ends at Close
 	end         context.CancelFunc
-	discovery   sync.WaitGroup
+	discovery   callback.Group
+	hooks       callback.Group // the user's callbacks that our own work has run
 	unsubscribe func() error
 	close       func() error
 
@@ -35,14 +38,14 @@ type Guard struct {
 // New returns a guard, or an error that names each bad field of the config.
 // With Partition.Discover it waits up to 250 ms for the first answer.
 func New(config Config) (*Guard, error) {
-	var bad fields
+	var bad check.Fields
 	config.complete(&bad)
 	settings := Settings{
 		Limits: config.Limits, Keys: config.Keys, Utilization: config.Utilization,
 		Instances: config.Partition.Instances, Rank: config.Partition.Rank,
 	}
 	settings.complete(&bad, "Partition.", config.Partition.Discover != nil)
-	if err := bad.err(); err != nil {
+	if err := bad.Err("sluice"); err != nil {
 		return nil, err
 	}
 
@@ -53,6 +56,7 @@ func New(config Config) (*Guard, error) {
 		Ledger: ledgerIn(config.Store, config.Name), OnFault: g.fault,
 	})
 	if err := g.apply(settings); err != nil {
+		g.log.close()
 		return nil, err
 	}
 	g.life, g.end = context.WithCancel(context.Background())
@@ -64,14 +68,15 @@ func New(config Config) (*Guard, error) {
 
 // Close refuses the waiting calls and all later ones with [ErrClosed], closes
 // the guard's caches, and saves its state to the Store. Attempts under way run
-// on. It waits up to 5 seconds each for loads and for discovery to heed their
-// contexts, and for a write under way to end. It may be called more than once.
+// on. It waits up to 5 seconds for any one callback, and returns an error if
+// that is a write to the Store. It may be called more than once.
 func (g *Guard) Close() error { return g.close() }
 
 func (g *Guard) shutDown() error {
 	g.end()
 	err := errors.Join(g.unsubscribe(), g.limiter.Close(), g.closeCaches())
-	awaitCallbacks(&g.discovery)
+	g.discovery.Wait()
+	g.hooks.Wait()
 	g.log.close()
 	return err
 }
@@ -81,73 +86,106 @@ func (g *Guard) shutDown() error {
 // in fn passes to the caller and leaves the guard in order.
 func Do[T any](ctx context.Context, g *Guard, call Call, fn func(context.Context) (T, error)) (T, error) {
 	call.Priority = priorityIn(ctx, call.Priority)
-	value, err := run(ctx, g, &call, &oversight{timeout: g.config.Retry.Timeout}, fn)
+	var x execution
+	x.begin(ctx, g, &call)
+	value, err := run(&x, fn)
 	if err != nil {
-		g.errors.add(err.Reason, err.Limit)
+		g.countError(err)
 		return value, err
 	}
 	return value, nil
 }
 
-// oversight is how a cache follows and steers the calls that load its keys.
-type oversight struct {
-	timeout time.Duration // of each attempt
-	handle  *admit.Handle
-	onRetry func(e *Error, otherKey bool)
-}
-
 // run is the path of a call: permit, attempt, back off, and round again.
-func run[T any](ctx context.Context, g *Guard, call *Call, o *oversight, fn func(context.Context) (T, error)) (none T, _ *Error) {
-	request := g.request(call)
-	request.Awaited, request.Handle = true, o.handle
-	var retries retrier
-	for {
-		if refused := g.acquire(ctx, call, &request); refused != nil {
-			return none, refused.after(retries.last)
+func run[T any](x *execution, fn func(context.Context) (T, error)) (none T, _ *Error) {
+	for x.request.Attempt = true; ; {
+		if refused := x.acquire(); refused != nil {
+			return none, refused.after(x.last)
 		}
-		value, failed := attempt(ctx, g, call, &request, o.timeout, retries.attempts+1, fn)
+		value, failed := attempt(x, fn)
 		if failed == nil {
 			return value, nil
 		}
-		delay, again := retries.plan(ctx, g, call, failed)
-		if !again {
-			return none, failed.Error
+		if final := x.backOff(failed); final != nil {
+			return none, final
 		}
-		g.emit(ctx, Event{Kind: EventRetry, Call: *call, Key: request.Key(), Attempt: failed.Attempts, Reason: failed.Reason, RetryAfter: delay, Err: failed.Err})
-		if o.onRetry != nil {
-			o.onRetry(failed.Error, failed.otherKey)
-		}
-		if interrupted := g.sleep(ctx, delay); interrupted != nil {
-			return none, interrupted.after(retries.last)
-		}
-		request.Retry = true
 	}
 }
 
-func (g *Guard) request(call *Call) admit.Request {
-	return admit.Request{
-		Endpoint: call.Endpoint, Account: call.Account, Cost: int64(max(call.Cost, 1)),
-		Priority: call.Priority.level(), MaxWait: g.maxWait(call),
+// attempt runs fn under x's permit, and finishes the permit however fn ends.
+func attempt[T any](x *execution, fn func(context.Context) (T, error)) (T, *failure) {
+	defer x.finish(admit.Outcome{}) // in case fn or Classify panics
+	ctx := x.ctx
+	if key := x.permit.Key(); key != "" {
+		ctx = context.WithValue(ctx, keyNameKey{}, key)
 	}
+	if x.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, x.timeout)
+		defer cancel()
+	}
+	value, err := fn(ctx)
+	if err != nil {
+		return value, x.fail(err)
+	}
+	if effects := x.finish(admit.Outcome{Health: breaker.Success}); effects.BreakerChanged {
+		x.emitBreaker(effects)
+	}
+	return value, nil
 }
 
-func (g *Guard) maxWait(call *Call) time.Duration { return cmp.Or(call.MaxWait, g.config.MaxWait) }
+// An execution is the state of one call. It lives on its caller's stack, and belongs
+// to that goroutine.
+type execution struct {
+	guard   *Guard
+	ctx     context.Context
+	call    Call
+	timeout time.Duration // of each attempt
+	load    loadObserver  // nil unless the call is a cache's
+
+	request admit.Request
+	permit  admit.Permit
+	holding bool // the permit is yet to be finished
+
+	last              *Error // of the latest attempt
+	backoffs, retakes int
+}
+
+func (x *execution) begin(ctx context.Context, g *Guard, call *Call) {
+	x.guard, x.ctx, x.call, x.timeout = g, ctx, *call, g.config.Retry.Timeout
+	x.call.describe(&x.request)
+	x.request.MaxWait = cmp.Or(call.MaxWait, g.config.MaxWait)
+}
 
 // acquire waits for a permit, and returns nil when it has one.
-func (g *Guard) acquire(ctx context.Context, call *Call, request *admit.Request) *Error {
-	if !call.valid() {
+func (x *execution) acquire() *Error {
+	g := x.guard
+	if err := x.call.validate(); err != nil {
 		g.limiter.CountCall()
-		return invalid(call.fault())
+		return invalid(err)
 	}
-	if err := ctx.Err(); err != nil {
-		if !request.Retry {
+	if err := x.ctx.Err(); err != nil {
+		if !x.request.Repeat {
 			g.limiter.CountCall()
 		}
 		return canceled(err)
 	}
-	if g.limiter.Acquire(ctx, request) {
+	var why admit.Refusal
+	if x.permit, why = g.limiter.Acquire(x.ctx, &x.request); why.Cause == admit.None {
+		x.holding = true
 		return nil
 	}
-	g.emitRefusal(ctx, call, &request.Refusal)
-	return refusal(ctx, &request.Refusal)
+	if e, notable := refusalEvent(&x.call, &why); notable {
+		x.emit(e)
+	}
+	return refusalError(x.ctx, &why)
+}
+
+// finish ends the permit, unless that is done.
+func (x *execution) finish(o admit.Outcome) (effects admit.Effects) {
+	if x.holding {
+		x.holding = false
+		effects = x.permit.Finish(o)
+	}
+	return effects
 }

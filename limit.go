@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/check"
 )
 
 // A Limit is one of the provider's published quotas, for the whole fleet.
@@ -51,6 +54,10 @@ const (
 	Monthly
 )
 
+// Calendar reports whether the kind is Daily or Monthly. Such a limit has no Per, no
+// Burst and no pace.
+func (k Kind) Calendar() bool { return meter.Kind(k).Calendar() }
+
 // String returns the kind in lower case, such as "sliding".
 func (k Kind) String() string {
 	return nameOf(int(k), "sliding", "bucket", "fixed", "daily", "monthly")
@@ -95,8 +102,8 @@ const (
 )
 
 // completeLimits checks limits, and returns a copy with the defaults filled in.
-func completeLimits(f *fields, path string, limits []Limit) []Limit {
-	f.require(len(limits) <= maxLimits, "%s has %d entries; at most %d are allowed", path, len(limits), maxLimits)
+func completeLimits(f *check.Fields, path string, limits []Limit) []Limit {
+	f.Require(len(limits) <= maxLimits, "%s has %d entries; at most %d are allowed", path, len(limits), maxLimits)
 	limits = slices.Clone(limits)
 	names := map[string]bool{}
 	for i := range limits {
@@ -104,41 +111,41 @@ func completeLimits(f *fields, path string, limits []Limit) []Limit {
 		if l.Name == "" {
 			l.Name = fmt.Sprintf("limit-%d", i+1)
 		}
-		f.require(!names[l.Name], "%s.Name %q is used twice", at, l.Name)
+		f.Require(!names[l.Name], "%s.Name %q is used twice", at, l.Name)
 		names[l.Name] = true
 		l.complete(f, at)
 	}
 	return limits
 }
 
-func (l *Limit) complete(f *fields, at string) {
+func (l *Limit) complete(f *check.Fields, at string) {
 	l.Endpoints = slices.Clone(l.Endpoints)
 	if l.Location == nil {
 		l.Location = time.UTC
 	}
-	f.require(len(l.Name) <= maxNameLen, "%s.Name is longer than %d bytes", at, maxNameLen)
-	f.require(l.Quota > 0, "%s.Quota is %d; it must be at least 1", at, l.Quota)
-	f.require(l.Kind >= Sliding && l.Kind <= Monthly, "%s.Kind is %d, which is no Kind", at, l.Kind)
-	f.require(l.By <= ByAccount|ByEndpoint, "%s.By is %d; use ByAccount, ByEndpoint or both", at, l.By)
-	if l.Kind == Daily || l.Kind == Monthly {
-		f.require(l.Per == 0, "%s.Per is set, but a %v limit follows the calendar", at, l.Kind)
-		f.require(l.Burst == 0, "%s.Burst is set, but a %v limit is not paced", at, l.Kind)
-		f.require(l.Reserve >= 0 && l.Reserve < 1, "%s.Reserve is %v; it must be from 0 to below 1", at, l.Reserve)
+	f.Require(len(l.Name) <= maxNameLen, "%s.Name is longer than %d bytes", at, maxNameLen)
+	f.Require(l.Quota > 0, "%s.Quota is %d; it must be at least 1", at, l.Quota)
+	f.Require(l.Kind >= Sliding && l.Kind <= Monthly, "%s.Kind is %d, which is no Kind", at, l.Kind)
+	f.Require(l.By <= ByAccount|ByEndpoint, "%s.By is %d; use ByAccount, ByEndpoint or both", at, l.By)
+	if l.Kind.Calendar() {
+		f.Require(l.Per == 0, "%s.Per is set, but a %v limit follows the calendar", at, l.Kind)
+		f.Require(l.Burst == 0, "%s.Burst is set, but a %v limit is not paced", at, l.Kind)
+		f.Require(l.Reserve >= 0 && l.Reserve < 1, "%s.Reserve is %v; it must be from 0 to below 1", at, l.Reserve)
 		return
 	}
-	orDefault(f, at+".Burst", &l.Burst, 1)
-	f.require(l.Per >= time.Millisecond && l.Per <= maxPer, "%s.Per is %v; it must be from 1ms to 366 days", at, l.Per)
-	f.require(l.Reserve == 0, "%s.Reserve is set, but only Daily and Monthly limits keep one", at)
+	check.OrDefault(f, at+".Burst", &l.Burst, 1)
+	f.Require(l.Per >= time.Millisecond && l.Per <= maxPer, "%s.Per is %v; it must be from 1ms to 366 days", at, l.Per)
+	f.Require(l.Reserve == 0, "%s.Reserve is set, but only Daily and Monthly limits keep one", at)
 }
 
-func completeKeys(f *fields, keys []Key) []Key {
-	f.require(len(keys) <= maxKeys, "Keys has %d entries; at most %d are allowed", len(keys), maxKeys)
+func completeKeys(f *check.Fields, keys []Key) []Key {
+	f.Require(len(keys) <= maxKeys, "Keys has %d entries; at most %d are allowed", len(keys), maxKeys)
 	keys = slices.Clone(keys)
 	names := map[string]bool{}
 	for i := range keys {
 		k, at := &keys[i], fmt.Sprintf("Keys[%d]", i)
-		f.require(k.Name != "" && len(k.Name) <= maxNameLen, "%s.Name must be 1 to %d bytes long", at, maxNameLen)
-		f.require(!names[k.Name], "%s.Name %q is used twice", at, k.Name)
+		f.Require(k.Name != "" && len(k.Name) <= maxNameLen, "%s.Name must be 1 to %d bytes long", at, maxNameLen)
+		f.Require(!names[k.Name], "%s.Name %q is used twice", at, k.Name)
 		names[k.Name] = true
 		k.Limits = completeLimits(f, at+".Limits", k.Limits)
 	}

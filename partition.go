@@ -3,11 +3,15 @@ package sluice
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/callback"
+	"github.com/sluice/sluice/internal/check"
 )
 
 // Partition says how many instances share the quotas. Each keeps to its own
@@ -18,7 +22,7 @@ type Partition struct {
 	Instances int
 	// Rank is this instance's number, from 1, or zero if unknown. Instances with
 	// ranks share out remainders, stagger their calls, and take turns when a
-	// share is below one call per window. No two may have the same rank.
+	// share of a window or of a Bucket's burst is below one call. No two may have the same rank.
 	Rank int
 
 	// Discover, if set, reports the fleet, this instance included. When it fails,
@@ -53,10 +57,10 @@ const (
 	maxHung = 4
 )
 
-func (p *Partition) complete(f *fields) {
-	orDefault(f, "Partition.Settle", &p.Settle, max(15*time.Second, 3*min(p.Interval, meter.Horizon)))
-	orDefault(f, "Partition.Interval", &p.Interval, max(min(2*time.Second, p.Settle/3), 1))
-	f.require(p.Settle >= p.Interval || p.Settle < 0, "Partition.Settle is %v, which is less than one Partition.Interval", p.Settle)
+func (p *Partition) complete(f *check.Fields) {
+	check.OrDefault(f, "Partition.Settle", &p.Settle, max(15*time.Second, 3*min(p.Interval, meter.Horizon)))
+	check.OrDefault(f, "Partition.Interval", &p.Interval, max(min(2*time.Second, p.Settle/3), 1))
+	f.Require(p.Settle >= p.Interval || p.Settle < 0, "Partition.Settle is %v, which is less than one Partition.Interval", p.Settle)
 	p.Settle = min(p.Settle, meter.Horizon)
 }
 
@@ -84,12 +88,11 @@ func (g *Guard) startDiscovery() {
 func (g *Guard) followFleet(answered chan struct{}) {
 	ticker := time.NewTicker(g.config.Partition.Interval)
 	defer ticker.Stop()
-	running := make(chan struct{}, maxHung)
 	var known Fleet
 	var ready bool
 	for {
 		g.limiter.Ask(g.config.Partition.timeout())
-		fleet, err := g.discover(running)
+		fleet, err := g.discover()
 		if g.life.Err() != nil {
 			return
 		}
@@ -103,7 +106,7 @@ func (g *Guard) followFleet(answered chan struct{}) {
 		}
 		if fleet, now := cmp.Or(fleet, known), g.Ready(); fleet != known || now != ready {
 			known, ready = fleet, now
-			g.emit(context.Background(), Event{Kind: EventFleet, Fleet: fleet})
+			g.emitAside(context.Background(), Event{Kind: EventFleet, Fleet: fleet})
 		}
 		select {
 		case <-ticker.C:
@@ -114,34 +117,109 @@ func (g *Guard) followFleet(answered chan struct{}) {
 }
 
 // discover asks once, and returns the zero Fleet with any error.
-func (g *Guard) discover(running chan struct{}) (Fleet, error) {
-	select {
-	case running <- struct{}{}:
-	default:
+func (g *Guard) discover() (Fleet, error) {
+	if g.discovery.Abandoned() >= maxHung {
 		return Fleet{}, errors.New("earlier calls of Discover have not returned")
 	}
 	p := &g.config.Partition
 	ctx, cancel := context.WithTimeout(g.life, p.timeout())
 	defer cancel()
 	var fleet Fleet
-	done := make(chan error, 1)
-	g.discovery.Go(func() {
-		defer func() { <-running }()
-		done <- contain("Discover", func() (err error) {
-			fleet, err = p.Discover(ctx)
-			return err
-		})
-	})
-	select {
-	case <-ctx.Done():
+	switch err := g.discovery.Do("Discover", func() (err error) { fleet, err = p.Discover(ctx); return err }, ctx.Done(), 0); {
+	case ctx.Err() != nil:
 		return Fleet{}, ctx.Err()
-	case err := <-done:
-		if err == nil && (fleet.Size < 1 || fleet.Rank < 0 || max(fleet.Size, fleet.Rank) > maxFleet) {
-			err = fmt.Errorf("got size %d and rank %d; the size must be from 1 to %d", fleet.Size, fleet.Rank, maxFleet)
+	case err != nil:
+		return Fleet{}, err
+	case fleet.Size < 1 || fleet.Rank < 0 || max(fleet.Size, fleet.Rank) > maxFleet:
+		return Fleet{}, fmt.Errorf("got size %d and rank %d; the size must be from 1 to %d", fleet.Size, fleet.Rank, maxFleet)
+	}
+	return fleet, nil
+}
+
+// A Relay carries small messages to the other instances, as best it can. Module
+// contrib/gossip provides one. Implementations must be safe for concurrent use.
+type Relay interface {
+	// Publish sends a message, of at most 8 KB, to the topic's subscribers on
+	// the other instances. It must not block, and may keep the message.
+	Publish(topic string, message []byte)
+	// Subscribe calls receive for each message on the topic, until cancel is called.
+	Subscribe(topic string, receive func(message []byte)) (cancel func())
+}
+
+// Relay returns [Partition.Relay], for adapters with messages of their own.
+// Topics that begin with "sluice/" are taken.
+func (g *Guard) Relay() Relay { return g.config.Partition.Relay }
+
+const (
+	maxMessage = 8 << 10
+	pauseTopic = "pause"
+)
+
+// The number is the version of the messages' format.
+func (g *Guard) topic(name string) string { return fmt.Sprintf("sluice/1/%q/%s", g.config.Name, name) }
+
+func publish[M any](g *Guard, topic string, message M) {
+	if g.Relay() == nil {
+		return
+	}
+	g.fault(callback.Contain("Relay.Publish", func() error {
+		encoded, err := json.Marshal(message)
+		switch {
+		case err != nil:
+			return fmt.Errorf("relaying to %s: %w", topic, err)
+		case len(encoded) > maxMessage:
+			return fmt.Errorf("relaying to %s: the message has %d bytes; at most %d are allowed", topic, len(encoded), maxMessage)
 		}
-		if err != nil {
-			return Fleet{}, err
+		g.Relay().Publish(g.topic(topic), encoded)
+		return nil
+	}))
+}
+
+func subscribe[M any](g *Guard, topic string, receive func(M)) (cancel func() error) {
+	if g.Relay() == nil {
+		return func() error { return nil }
+	}
+	unsubscribe := g.Relay().Subscribe(g.topic(topic), func(encoded []byte) {
+		g.fault(callback.Contain("a relayed message", func() error {
+			var message M
+			if err := json.Unmarshal(encoded, &message); err != nil {
+				return fmt.Errorf("a message relayed to %s: %w", topic, err)
+			}
+			receive(message)
+			return nil
+		}))
+	})
+	return func() error {
+		err := callback.Await(callback.Start("the Relay's cancel", func() error { unsubscribe(); return nil }), callback.Grace)
+		if errors.Is(err, callback.ErrSlow) {
+			return fmt.Errorf("the Relay's cancel: %w", err)
 		}
-		return fleet, nil
+		return err
+	}
+}
+
+type relayedPause struct {
+	Scope     Scope         `json:"scope"`
+	Key       string        `json:"key,omitempty"`
+	Endpoint  string        `json:"endpoint,omitempty"`
+	Account   string        `json:"account,omitempty"`
+	For       time.Duration `json:"for"`
+	Exhausted bool          `json:"exhausted,omitempty"`
+}
+
+// relayPause runs aside, since the call that was throttled may be a cache's.
+func (g *Guard) relayPause(p relayedPause) {
+	if g.Relay() != nil {
+		g.fault(g.aside("Relay.Publish", func() error { publish(g, pauseTopic, p); return nil }))
+	}
+}
+
+func (g *Guard) pauseRelayed(p relayedPause) {
+	longest := g.config.MaxPause
+	if p.Exhausted {
+		longest = longestExhausted
+	}
+	if p.Scope.valid() && p.For > 0 && max(len(p.Key), len(p.Endpoint), len(p.Account)) <= maxNameLen {
+		g.limiter.Pause(admit.Scope(p.Scope), p.Key, p.Endpoint, p.Account, min(p.For, longest), p.Exhausted)
 	}
 }

@@ -13,31 +13,35 @@ import (
 // Otherwise it charges nothing and says when to come back, or zero if waiting
 // will not help. Like [Guard.Wait], it applies the limits and pauses alone: no
 // breaker, retry or MaxInFlight. Since neither can tell which key was chosen,
-// use [Do] with [Config.Keys]. It blocks only when a long limit must first be
-// recorded in [Config.Store], and then for at most 5 seconds.
+// use [Do] with [Config.Keys]. It blocks only when a limit must first be recorded
+// in [Config.Store]: for at most 250 ms, or 5 seconds if its window is over a minute.
 func (g *Guard) Allow(call Call) (ok bool, retryAfter time.Duration) {
-	if !call.valid() {
+	if err := call.validate(); err != nil {
 		g.limiter.CountCall()
-		g.errors.add(ReasonInvalid, "")
+		g.countError(invalid(err))
 		return false, 0
 	}
-	var r admit.Request // a literal would be built aside and copied
-	r.Endpoint, r.Account, r.Cost, r.Priority = call.Endpoint, call.Account, int64(max(call.Cost, 1)), call.Priority.level()
-	if g.limiter.Acquire(context.Background(), &r) {
+	var r admit.Request
+	call.describe(&r)
+	_, why := g.limiter.Acquire(context.Background(), &r)
+	if why.Cause == admit.None {
 		return true, 0
 	}
-	g.errors.add(refusalReasons[r.Refusal.Cause], r.Refusal.Limit)
-	g.emitRefusal(context.Background(), &call, &r.Refusal)
-	return false, r.Refusal.RetryAfter
+	e, notable := refusalEvent(&call, &why)
+	if g.limiter.CountError(string(e.Reason), e.Limit); notable {
+		g.emit(context.Background(), e)
+	}
+	return false, why.RetryAfter
 }
 
 // Wait returns nil when the call has its permit, and otherwise an [*Error]. A
 // call that cannot be served before its deadline or MaxWait is refused at once.
 func (g *Guard) Wait(ctx context.Context, call Call) error {
 	call.Priority = priorityIn(ctx, call.Priority)
-	r := g.request(&call)
-	if err := g.acquire(ctx, &call, &r); err != nil {
-		g.errors.add(err.Reason, err.Limit)
+	var x execution
+	x.begin(ctx, g, &call)
+	if err := x.acquire(); err != nil {
+		g.countError(err)
 		return err
 	}
 	return nil
@@ -63,7 +67,7 @@ type Allowance struct {
 // and at zero they stop. No gap is longer than [Config.MaxPause]. A report with
 // no Reset is ignored.
 func (g *Guard) Observe(ctx context.Context, call Call, a Allowance) {
-	if a.Reset > 0 && a.Remaining >= 0 && a.Scope.valid() && call.valid() {
+	if a.Reset > 0 && a.Remaining >= 0 && a.Scope.valid() && call.validate() == nil {
 		reset := min(a.Reset, meter.Horizon)
 		if gaps := min(a.Remaining, math.MaxInt32-1) + 1; reset/time.Duration(gaps) > g.config.MaxPause {
 			reset = time.Duration(gaps) * g.config.MaxPause
@@ -76,10 +80,11 @@ func (g *Guard) Observe(ctx context.Context, call Call, a Allowance) {
 // instance sees it: Quota is its share, and Remaining is what could leave at
 // once. It charges nothing, and returns false if no limit applies.
 func (g *Guard) Remaining(call Call) (Allowance, bool) {
-	if !call.valid() {
+	if call.validate() != nil {
 		return Allowance{}, false
 	}
-	r := g.request(&call)
+	var r admit.Request
+	call.describe(&r)
 	room, ok := g.limiter.Room(&r)
 	return Allowance{Limit: room.Limit, Quota: int(room.Share), Remaining: int(room.Left), Reset: room.Reset, Scope: Scope(room.Scope)}, ok
 }

@@ -2,13 +2,15 @@ package sluice
 
 import (
 	"cmp"
-	"context"
+	"math/rand/v2"
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/doubling"
 )
 
 // RetryConfig says how failed attempts are retried. The delay is random, from
@@ -29,38 +31,58 @@ type RetryConfig struct {
 	Budget float64
 }
 
-func (c *RetryConfig) complete(f *fields) {
-	orDefault(f, "Retry.Attempts", &c.Attempts, 4)
-	orDefault(f, "Retry.Base", &c.Base, min(100*time.Millisecond, cmp.Or(c.Cap, time.Second)))
-	orDefault(f, "Retry.Cap", &c.Cap, max(30*time.Second, c.Base))
-	orDefault(f, "Retry.Timeout", &c.Timeout, 0)
-	orDefault(f, "Retry.Budget", &c.Budget, 0.2)
-	f.require(c.Cap >= c.Base, "Retry.Cap is %v, which is below Retry.Base", c.Cap)
+func (c *RetryConfig) complete(f *check.Fields) {
+	check.OrDefault(f, "Retry.Attempts", &c.Attempts, 4)
+	check.OrDefault(f, "Retry.Base", &c.Base, min(100*time.Millisecond, cmp.Or(c.Cap, time.Second)))
+	check.OrDefault(f, "Retry.Cap", &c.Cap, max(30*time.Second, c.Base))
+	check.OrDefault(f, "Retry.Timeout", &c.Timeout, 0)
+	check.OrDefault(f, "Retry.Budget", &c.Budget, 0.2)
+	f.Require(c.Cap >= c.Base, "Retry.Cap is %v, which is below Retry.Base", c.Cap)
 	c.Base, c.Cap = min(c.Base, meter.Horizon), min(c.Cap, meter.Horizon)
 }
 
-// schedule gives full jitter: backoff spreads each delay over 0 to twice its
-// interval, after applying the cap.
-func (c *RetryConfig) schedule() *backoff.ExponentialBackOff {
-	return backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(c.Base/2), backoff.WithMaxInterval(c.Cap/2),
-		backoff.WithMultiplier(2), backoff.WithRandomizationFactor(1), backoff.WithMaxElapsedTime(0))
+// maxRetakes bounds the stale permits in a row of one call.
+const maxRetakes = 10
+
+func (x *execution) attempts() int {
+	if x.last == nil {
+		return 0
+	}
+	return x.last.Attempts
 }
 
-// A retrier follows the failures of one call.
-type retrier struct {
-	attempts int
-	last     *Error
-	schedule *backoff.ExponentialBackOff // made at the first failure
+// backOff returns nil when it is time to try again, or else the error of the call.
+func (x *execution) backOff(f *failure) *Error {
+	if x.request.Repeat = true; f.stale && x.retakes < maxRetakes {
+		x.retakes, x.request.Retry = x.retakes+1, false
+		return nil
+	}
+	x.last, x.retakes, x.request.Retry = f.Error, 0, true
+	delay, again := x.planRetry(f)
+	if !again {
+		return f.Error
+	}
+	if x.emitAttempt(EventRetry, f.Error, delay); x.load != nil {
+		x.load.retrying(f)
+	}
+	timer := time.NewTimer(delay)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-x.ctx.Done():
+		return canceled(x.ctx.Err()).after(x.last)
+	case <-x.guard.life.Done():
+		return (&Error{Reason: ReasonClosed}).after(x.last)
+	}
 }
 
-// plan decides whether to try again, and after what delay.
-func (r *retrier) plan(ctx context.Context, g *Guard, call *Call, f *failure) (delay time.Duration, again bool) {
-	r.attempts, r.last = f.Attempts, f.Error
-	v := f.Verdict
-	unsure := v.Class == ClassTransient && call.NonIdempotent && !v.NotApplied
+// planRetry decides whether to try again, and after what delay.
+func (x *execution) planRetry(f *failure) (delay time.Duration, again bool) {
+	g, v := x.guard, f.Verdict
+	unsure := v.Class == ClassTransient && x.call.NonIdempotent && !v.NotApplied
 	switch {
-	case r.attempts >= cmp.Or(call.Attempts, g.config.Retry.Attempts), f.Reason == ReasonCanceled, unsure, v.NoRetry:
+	case f.Attempts >= cmp.Or(x.call.Attempts, g.config.Retry.Attempts), f.Reason == ReasonCanceled, unsure, v.NoRetry:
 		return 0, false
 	case f.otherKey && v.Class != ClassTransient:
 		return 0, true
@@ -68,16 +90,14 @@ func (r *retrier) plan(ctx context.Context, g *Guard, call *Call, f *failure) (d
 		return 0, false
 	}
 
-	patience := g.maxWait(call)
+	patience := x.request.MaxWait
 	if v.RetryAfter == 0 {
-		if r.schedule == nil {
-			r.schedule = g.config.Retry.schedule()
-		}
-		delay = max(0, min(r.schedule.NextBackOff(), patience))
+		x.backoffs++
+		delay = max(0, min(rand.N(doubling.Delay(x.backoffs, g.config.Retry.Base, g.config.Retry.Cap)+1), patience))
 	} else if v.RetryAfter > g.config.MaxPause {
 		delay = v.RetryAfter // a shorter wait is served in the line, by the scope's pause
 	}
-	if deadline, ok := ctx.Deadline(); ok {
+	if deadline, ok := x.ctx.Deadline(); ok {
 		patience = min(patience, time.Until(deadline)-1)
 	}
 	if max(delay, v.RetryAfter) > patience {
@@ -86,53 +106,36 @@ func (r *retrier) plan(ctx context.Context, g *Guard, call *Call, f *failure) (d
 	return delay, v.Class == ClassThrottled || g.budget.spend(g.limiter.Counts().FirstAttempts)
 }
 
-// sleep returns nil after d, unless the caller or the guard ends first.
-func (g *Guard) sleep(ctx context.Context, d time.Duration) *Error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return canceled(ctx.Err())
-	case <-g.life.Done():
-		return &Error{Reason: ReasonClosed}
-	}
-}
-
 const (
 	budgetReserve = 10
-	budgetMost    = 100
+	budgetMost    = 100 // the reserve included
 	budgetTrickle = 0.5 // per second
 )
 
 // A retryBudget works out its earnings only when asked, so successes cost it nothing.
 type retryBudget struct {
-	ratio float64
+	ratio   float64
+	reserve *rate.Limiter
 
-	mu      sync.Mutex
-	balance float64
-	calls   uint64 // those already credited
-	at      time.Time
+	mu     sync.Mutex
+	earned float64
+	calls  uint64 // those already credited
 }
 
 func newRetryBudget(ratio float64) retryBudget {
-	return retryBudget{ratio: min(ratio, budgetMost), balance: budgetReserve, at: time.Now()}
+	return retryBudget{ratio: min(ratio, budgetMost), reserve: rate.NewLimiter(budgetTrickle, budgetReserve)}
 }
 
 // spend takes one retry, given the number of calls made so far.
 func (b *retryBudget) spend(calls uint64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := time.Now()
-	b.balance = max(b.balance, min(budgetReserve, b.balance+now.Sub(b.at).Seconds()*budgetTrickle))
 	if calls > b.calls {
-		b.balance, b.calls = min(budgetMost, b.balance+float64(calls-b.calls)*b.ratio), calls
+		b.earned, b.calls = min(budgetMost-budgetReserve, b.earned+float64(calls-b.calls)*b.ratio), calls
 	}
-	b.at = now
-	if b.balance < 1 {
-		return false
+	if b.earned < 1 {
+		return b.reserve.Allow()
 	}
-	b.balance--
+	b.earned--
 	return true
 }

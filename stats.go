@@ -1,6 +1,13 @@
 package sluice
 
-import "time"
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/admit/tally"
+)
 
 // Stats is a snapshot of a [Guard]. Counts run from its creation.
 type Stats struct {
@@ -56,7 +63,7 @@ type LimitStats struct {
 	// Learned is what is allowed now, which is less after a throttle. Both are
 	// zero for Daily and Monthly limits.
 	Rate, Learned float64
-	// Spent is the number of units charged so far.
+	// Spent is the number of units charged so far. A refund does not lower it.
 	Spent uint64
 	// Recent holds the units charged in each of the last 60 whole seconds, oldest first.
 	Recent []int
@@ -152,9 +159,64 @@ type FleetStats struct {
 	// Ready is [Guard.Ready].
 	Ready bool
 	// Weakened says that a share of a quota, or of a Bucket's burst, is below one
-	// call while ranks are unknown. The fleet keeps the average rate, but may
+	// call and the instances cannot take turns: their ranks are unknown, or each
+	// one's turn would come every 2 ms or less. The fleet keeps the average rate, but may
 	// exceed a window.
 	Weakened bool
 	// Failing says that the latest discovery failed.
 	Failing bool
+}
+
+// Stats returns a snapshot of the guard and its caches. It is meant for a few
+// calls a second: its cost grows with the waiters, pauses and breakers.
+func (g *Guard) Stats() Stats {
+	settings, snap := g.Settings(), g.limiter.Snapshot()
+	s := Stats{
+		Name: g.config.Name, Calls: snap.Calls, Admitted: snap.Admitted, Retries: snap.Retries, Throttles: snap.Throttles,
+		Waits: snap.Waits, Waited: snap.Waited, Errors: errorCounts(snap.Errors), InFlight: snap.InFlight,
+		Waiting: map[Priority]int{}, Degraded: settings.Degraded, Fleet: FleetStats(snap.Fleet),
+	}
+	for level, n := range snap.Waiting {
+		s.Waiting[priorityAt(level)] = n
+	}
+	limits := maps.Collect(settings.limits())
+	for _, l := range snap.Limits {
+		if limit, ok := limits[l.Name]; ok { // unless an Update has just added it
+			s.Limits = append(s.Limits, LimitStats{
+				Limit: limit, Key: l.Name.Key, Share: l.Share, Rate: l.Rate, Learned: l.Learned, Spent: l.Spent, Recent: l.Recent,
+				Used: int(l.Used), Reset: l.Reset, Waiting: l.Waiting, Waited: l.Waited, Scopes: l.Scopes,
+			})
+		}
+	}
+	for _, p := range snap.Pauses {
+		s.Pauses = append(s.Pauses, PauseStats{Scope(p.Scope), p.Key, p.Endpoint, p.Account, p.Left, p.Exhausted, p.Learned})
+	}
+	for _, b := range snap.Breakers {
+		s.Breakers = append(s.Breakers, BreakerStats{b.Key, b.Endpoint, b.Account, b.Throttled, breakerStates[b.State], b.Failures, b.RetryAfter})
+	}
+	for _, u := range snap.Endpoints {
+		s.Endpoints = append(s.Endpoints, Usage(u))
+	}
+	for _, u := range snap.Accounts {
+		s.Accounts = append(s.Accounts, Usage(u))
+	}
+	for _, k := range snap.Keys {
+		s.Keys = append(s.Keys, KeyStats(k))
+	}
+	for _, c := range g.attachedCaches() {
+		s.Caches = append(s.Caches, c.stats())
+	}
+	return s
+}
+
+func (g *Guard) countError(e *Error) { g.limiter.CountError(string(e.Reason), e.Limit) }
+
+func errorCounts(counts map[tally.Sort]uint64) (list []ErrorCount) {
+	for sort, n := range counts {
+		list = append(list, ErrorCount{Reason(sort.Reason), sort.Limit, n})
+	}
+	slices.SortFunc(list, func(a, b ErrorCount) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Limit, b.Limit))
+	})
+	return list
 }

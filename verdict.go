@@ -1,8 +1,13 @@
 package sluice
 
 import (
+	"cmp"
 	"errors"
 	"time"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/breaker"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // A Class says what kind of failure the provider reported.
@@ -73,7 +78,7 @@ func Mark(err error, v Verdict) error {
 	if err == nil {
 		return nil
 	}
-	return &markedError{err, v}
+	return &markedError{error: err, verdict: v}
 }
 
 // Permanent marks err as [ClassPermanent]. It returns nil if err is nil.
@@ -88,14 +93,35 @@ func Throttled(err error, after time.Duration) error {
 	return Mark(err, Verdict{Class: ClassThrottled, RetryAfter: after})
 }
 
+// NotSent marks err as a failure on our own side, before anything left for the
+// provider, such as a request that could not be signed. The call ends as a
+// [ClassPermanent] one does, and the limits get their charge back. It must be returned
+// by the guarded function itself, wrapped or not, and that must have sent nothing.
+// NotSent returns nil if err is nil.
+func NotSent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &markedError{error: err, verdict: Verdict{Class: ClassPermanent}, notSent: true}
+}
+
+// ErrStalePermit is for a guarded function that was held up before it sent anything,
+// as by a disk write. Calls that are held up together would leave together, over the
+// limit, so it returns this instead. The guard gives the charge back, waits for a new
+// permit and runs the function again, with no attempt counted. After ten in a row the
+// call ends as with [NotSent].
+var ErrStalePermit = NotSent(errors.New("sluice: the permit went stale"))
+
 type markedError struct {
 	error
 	verdict Verdict
+	notSent bool
 }
 
 func (m *markedError) Unwrap() error { return m.error }
 
-// outerMark returns the mark around a group of errors, and none from within it.
+// outerMark returns the mark around a group of errors, and none from within it. An
+// [Error] is such a group, so an inner guard's marks are not found.
 func outerMark(err error) *markedError {
 	for ; err != nil; err = errors.Unwrap(err) {
 		if marked, ok := err.(*markedError); ok { //nolint:errorlint // errors.As would enter the group
@@ -126,4 +152,80 @@ func verdictOn(err error, classify func(error) Verdict) Verdict {
 	}
 	v.RetryAfter = max(v.RetryAfter, 0)
 	return v
+}
+
+const (
+	// An exhausted quota with no reset time is tried again after this long.
+	defaultExhaustedFor = time.Minute
+	// longestExhausted is a day with a change of clocks. A monthly quota is
+	// probed once a day, so that a wrong reset time cannot lock us out.
+	longestExhausted = 25 * time.Hour
+)
+
+// A failure is an attempt that returned an error.
+type failure struct {
+	*Error
+	stale    bool // it was no attempt, and the permit is to be taken again
+	otherKey bool // another app key could serve the call
+}
+
+// fail judges the error of an attempt, finishes its permit, and tells the hook, the
+// log and the fleet what that changed.
+func (x *execution) fail(err error) *failure {
+	g, e := x.guard, &Error{Attempts: x.attempts() + 1, Err: err}
+	if x.load != nil {
+		e.Verdict = x.load.verdict(err)
+	} else {
+		e.Verdict = verdictOn(err, g.config.Classify)
+	}
+	outcome, mark := x.interpret(e), outerMark(err)
+	if mark != nil && mark.notSent {
+		outcome.Actual = new(meter.Cost)
+	}
+	effects := x.finish(outcome)
+	e.RetryAfter = max(e.RetryAfter, effects.Cooldown)
+
+	if effects.NewPause {
+		g.relayPause(relayedPause{
+			Scope: e.Scope, Key: x.permit.Key(), Endpoint: x.call.Endpoint, Account: x.call.Account, For: outcome.Pause, Exhausted: outcome.Exhausted,
+		})
+	}
+	if outcome.Throttled || outcome.Exhausted {
+		x.emitAttempt(EventThrottle, e, e.RetryAfter)
+	}
+	if effects.BreakerChanged {
+		x.emitBreaker(effects)
+	}
+	return &failure{Error: e, stale: mark == ErrStalePermit, otherKey: effects.OtherKey} //nolint:errorlint // only the outermost mark counts
+}
+
+// interpret completes e from its verdict, and returns what the limiter should learn.
+func (x *execution) interpret(e *Error) admit.Outcome {
+	v, config := e.Verdict, &x.guard.config
+	e.Reason, e.Scope = v.Class.reason(), v.Scope
+	o := admit.Outcome{Scope: admit.Scope(v.Scope)}
+	switch v.Class {
+	case ClassTransient:
+		if e.cause = x.ctx.Err(); e.cause != nil {
+			e.Reason = ReasonCanceled
+			break
+		}
+		e.RetryAfter = cmp.Or(v.RetryAfter, config.Retry.Base)
+		o.Health, o.Pause = breaker.Failure, min(v.RetryAfter, config.MaxPause)
+		if refusal := refusalIn(e.Err); refusal != nil {
+			o.Health, e.RetryAfter = breaker.Neutral, max(e.RetryAfter, refusal.RetryAfter)
+		}
+	case ClassThrottled:
+		e.RetryAfter = cmp.Or(v.RetryAfter, config.Retry.Base)
+		o.Throttled, o.SlowDown, o.Pause = true, !v.KeepRate, min(e.RetryAfter, config.MaxPause)
+	case ClassExhausted:
+		e.RetryAfter = cmp.Or(v.RetryAfter, defaultExhaustedFor)
+		o.Exhausted, o.Pause = true, min(e.RetryAfter, longestExhausted)
+	case ClassUnauthorized:
+		// With an account, it is usually the account's token that has expired.
+		o.Revoked = v.Scope == ScopeApp || x.call.Account == ""
+	case ClassNotFound:
+		o.Health = breaker.Success
+	}
+	return o
 }

@@ -11,38 +11,49 @@ import (
 	"github.com/sluice/sluice"
 )
 
+// staleAfter is how long a job may hold its permit while its start is being written.
+// Past that it takes another, or the jobs of one slow write would leave in one burst.
+const staleAfter = 25 * time.Millisecond
+
 // An attempt is one try at a job.
 type attempt struct {
 	job     record
 	maxWait time.Duration
-	// start records the job as running. It is called once the guard has agreed,
-	// so a refusal costs no write, and before the handler, so a crash is known.
+	// start records the job as running. It is called at most once: after the guard has
+	// agreed, so a refusal costs no write, and before the handler, so a crash is known.
 	start func() error
+	// persistent says that a job which has started waits for a permit to replace a
+	// stale one. Otherwise it is put back.
+	persistent bool
 
 	// Afterwards, the job has started and has an outcome, or the guard has
 	// refused it, or start has failed.
 	started bool
+	decoded bool
+	ran     bool // the handler was called
 	outcome outcome
 	refusal *sluice.Error
 	fault   error // from the Store; with started, the outcome is not recorded yet
 }
 
+// begin reports whether the job is recorded as running.
+func (a *attempt) begin() bool {
+	if !a.started && a.fault == nil {
+		a.fault = a.start()
+		a.started = a.fault == nil
+	}
+	return a.started
+}
+
 // attempt runs a through the guard, once, and records how it went.
 func (q *Queue[T]) attempt(ctx context.Context, a *attempt) {
-	begin := func() bool {
-		if !a.started {
-			a.fault = a.start()
-			a.started = a.fault == nil
-		}
-		return a.started
-	}
 	defer func() {
-		// The handler's panics are caught below, but not Classify's or a Goexit.
+		// The handler's panics are caught below, but not those of the guard's hooks, or a Goexit.
 		if r := recover(); r != nil || a.outcome.fate == 0 && a.refusal == nil && a.fault == nil {
-			a.outcome = died(CausePanic, q.panicked(r))
+			q.crashed(a, r)
 		}
-		if a.outcome.fate != 0 && begin() {
-			a.fault = q.backlog.settle(settlement{a.job, a.outcome})
+		if a.outcome.fate != 0 && a.begin() {
+			a.fault = q.backlog.resolve(resolution{a.job, a.outcome})
 		}
 	}()
 
@@ -51,35 +62,65 @@ func (q *Queue[T]) attempt(ctx context.Context, a *attempt) {
 		a.outcome = died(CauseUndecodable, err)
 		return
 	}
+	a.decoded = true
 
-	call := a.job.call()
-	call.Attempts, call.MaxWait = 1, a.maxWait // the queue's is the only retry loop
-	_, err := sluice.Do(ctx, q.guard, call, func(ctx context.Context) (none struct{}, err error) {
-		a.job.Attempts++
-		if !begin() {
-			return none, sluice.Permanent(a.fault) // no fault of the provider's
-		}
-		return none, q.handle(ctx, a, payload)
-	})
-	var e *sluice.Error
+	e := q.send(ctx, a, payload, a.maxWait)
+	if a.started && !a.ran && a.persistent && errors.Is(e, sluice.ErrLimited) {
+		e = q.send(ctx, a, payload, 0)
+	}
+	var why *sluice.Error
 	switch {
-	case a.outcome.fate != 0, a.fault != nil, !errors.As(err, &e):
-	case e.Verdict == refusedElsewhere && refusalIn(e.Err) != nil:
-		a.outcome = q.policy.afterError(&a.job, &sluice.Error{
-			RetryAfter: refusalIn(e.Err).RetryAfter, Verdict: sluice.Verdict{Class: sluice.ClassThrottled},
-		}, false)
+	case a.outcome.fate != 0, a.fault != nil, !errors.As(e, &why):
+	case a.ran:
+		a.outcome = q.policy.afterError(&a.job, why, ctx.Err() != nil)
+	case why.Reason == sluice.ReasonInvalid:
+		a.outcome = died(CausePermanent, why)
 	case a.started:
-		a.outcome = q.policy.afterError(&a.job, e, ctx.Err() != nil)
-	case e.Reason == sluice.ReasonInvalid:
-		a.outcome = died(CausePermanent, e)
+		a.putBack()
 	default:
-		a.refusal = e
+		a.refusal = why
 	}
 }
 
-// handle calls the handler, and sets the outcomes that need no verdict. Those
-// that the provider had no part in reach the guard as permanent, which leaves
-// its breaker alone.
+// putBack is for a job that has started and lost its permit. It is ready again at once.
+func (a *attempt) putBack() {
+	a.job.Attempts--
+	a.outcome = outcome{fate: postponed}
+}
+
+// crashed blames the job only if code of its own had run.
+func (q *Queue[T]) crashed(a *attempt, recovered any) {
+	switch err := q.panicked(recovered); {
+	case a.ran, !a.decoded:
+		a.outcome = died(CausePanic, err)
+	case a.started:
+		a.putBack()
+	default:
+		a.refusal = &sluice.Error{Reason: sluice.ReasonFailed} // which holds its lane for a second
+	}
+}
+
+// send asks the guard to run the handler.
+func (q *Queue[T]) send(ctx context.Context, a *attempt, payload T, maxWait time.Duration) error {
+	call := a.job.call()
+	call.Attempts, call.MaxWait = 1, maxWait // the queue's is the only retry loop
+	_, err := sluice.Do(ctx, q.guard, call, func(ctx context.Context) (none struct{}, _ error) {
+		if !a.started {
+			a.job.Attempts++
+			permitted := time.Now()
+			if !a.begin() {
+				return none, sluice.NotSent(a.fault)
+			}
+			if time.Since(permitted) > staleAfter {
+				return none, sluice.ErrStalePermit
+			}
+		}
+		return none, q.handle(ctx, a, payload)
+	})
+	return err
+}
+
+// handle calls the handler, and sets the outcomes that need no verdict.
 func (q *Queue[T]) handle(ctx context.Context, a *attempt, payload T) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
@@ -87,31 +128,22 @@ func (q *Queue[T]) handle(ctx context.Context, a *attempt, payload T) (err error
 			err = sluice.Permanent(a.outcome.err)
 		}
 	}()
+	a.ran = true
 	err = q.config.Handle(context.WithValue(ctx, deliveryKey{}, Delivery{
 		ID: a.job.ID, Attempt: a.job.Attempts, Call: a.job.call(), Enqueued: time.Unix(0, a.job.Enqueued),
 	}), payload)
 	if err == nil {
 		a.outcome = outcome{fate: handled}
-	} else if refusalIn(err) != nil {
-		// The guard heeds the first mark that it finds, so the handler's own wins.
-		return fmt.Errorf("%w (%w)", err, sluice.Mark(errors.New("another guard's refusal"), refusedElsewhere))
+	} else if refusal := sluice.Refusal(err); refusal != nil && passes(refusal) {
+		a.outcome = postpone(&a.job, refusal.RetryAfter)
 	}
 	return err
 }
 
-// refusedElsewhere is the verdict on a refusal that the handler has not marked.
-// KeepRate means nothing beside this class, and tells it from any real verdict.
-var refusedElsewhere = sluice.Verdict{Class: sluice.ClassPermanent, KeepRate: true}
-
-// refusalIn finds a refusal by another guard, such as that of the handler's
-// http.Client, which sent nothing.
-func refusalIn(err error) *sluice.Error {
-	var e *sluice.Error
-	if errors.As(err, &e) && e.Attempts == 0 &&
-		(errors.Is(e, sluice.ErrLimited) || errors.Is(e, sluice.ErrExhausted) || errors.Is(e, sluice.ErrBreakerOpen)) {
-		return e
-	}
-	return nil
+// passes reports whether time alone ends a refusal by another guard, such as that of
+// the handler's http.Client.
+func passes(refusal *sluice.Error) bool {
+	return errors.Is(refusal, sluice.ErrLimited) || errors.Is(refusal, sluice.ErrExhausted) || errors.Is(refusal, sluice.ErrBreakerOpen)
 }
 
 // panicked logs the stack. Only a deferred function calls it, with what it

@@ -39,7 +39,7 @@ type backlog struct {
 	stamp      int64
 	schedule   schedule
 	nextDue    [levels]int64 // no delayed job is due earlier
-	unsettled  []settlement  // outcomes that the Store refused; at most one for each running job
+	unresolved []resolution  // outcomes that the Store refused; at most one for each running job
 	unwritable bool
 	unreadable bool
 }
@@ -239,18 +239,18 @@ func (b *backlog) promoteLevel(lv level, now time.Time) (nextDue int64, err erro
 	return nextDue, err
 }
 
-// A settlement is the outcome of a running job.
-type settlement struct {
+// A resolution is the outcome of a running job.
+type resolution struct {
 	job     record
 	outcome outcome
 }
 
-// settle records outcomes. If the Store refuses them they are kept for Run to
+// resolve records outcomes. If the Store refuses them they are kept for Run to
 // try again, and meanwhile the jobs count as running.
-func (b *backlog) settle(all ...settlement) error {
+func (b *backlog) resolve(all ...resolution) error {
 	err := b.drain(func(tx *txn) error {
 		for _, s := range all {
-			if err := tx.settle(s.job, s.outcome); err != nil {
+			if err := tx.resolve(s.job, s.outcome); err != nil {
 				return err
 			}
 		}
@@ -259,7 +259,7 @@ func (b *backlog) settle(all ...settlement) error {
 	if err != nil {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.unsettled = append(b.unsettled, all...)
+		b.unresolved = append(b.unresolved, all...)
 		b.wake()
 		return err
 	}
@@ -271,15 +271,15 @@ func (b *backlog) settle(all ...settlement) error {
 	return nil
 }
 
-// resettle tries the refused outcomes again, singly, since each that succeeds
+// resolveAgain tries the refused outcomes again, singly, since each that succeeds
 // may free the room for the next.
-func (b *backlog) resettle() (err error) {
+func (b *backlog) resolveAgain() (err error) {
 	b.mu.Lock()
-	pending := b.unsettled
-	b.unsettled = nil
+	pending := b.unresolved
+	b.unresolved = nil
 	b.mu.Unlock()
 	for _, s := range pending {
-		err = cmp.Or(b.settle(s), err)
+		err = cmp.Or(b.resolve(s), err)
 	}
 	return err
 }

@@ -2,13 +2,12 @@ package queue
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/check"
 )
 
 // Config configures a [Queue]. It needs only Handle.
@@ -64,55 +63,36 @@ type Config[T any] struct {
 
 // complete checks c and fills in its defaults.
 func (c *Config[T]) complete() error {
-	var bad []error
+	var bad check.Fields
 	if c.Name == "" {
 		c.Name = "default"
 	}
 	if c.Logger == nil {
 		c.Logger = slog.Default()
 	}
-	if len(c.Name) > maxNameLen || strings.Contains(c.Name, "/") {
-		bad = append(bad, fmt.Errorf("Config.Name must be at most %d bytes long, with no slash", maxNameLen))
-	}
-	if c.Handle == nil {
-		bad = append(bad, errors.New("Config.Handle is nil"))
-	}
+	bad.Require(len(c.Name) <= maxNameLen && !strings.Contains(c.Name, "/"), "Config.Name must be at most %d bytes long, with no slash", maxNameLen)
+	bad.Require(c.Handle != nil, "Config.Handle is nil")
 	maxJobs, maxBytes := 5_000_000, int64(1<<30)
 	if c.Store == nil {
 		c.Store, maxJobs, maxBytes = newMemoryStore(), 100_000, 256<<20
+	} else {
+		c.Store = containedStore{c.Store}
 	}
-	bad = append(bad,
-		c.OffPeak.check(),
-		orDefault("Workers", &c.Workers, 16),
-		orDefault("Grace", &c.Grace, 10*time.Second),
-		orDefault("Attempts", &c.Attempts, 25),
-		orDefault("Backoff", &c.Backoff, time.Second),
-		orDefault("MaxCrashes", &c.MaxCrashes, 5),
-		orDefault("MaxJobs", &c.MaxJobs, maxJobs),
-		orDefault("MaxBytes", &c.MaxBytes, maxBytes),
-		orDefault("MaxPayload", &c.MaxPayload, 1<<20),
-		orDefault("DigestEvery", &c.DigestEvery, 24*time.Hour),
-	)
+	bad.Add(c.OffPeak.check())
+	check.OrDefault(&bad, "Config.Workers", &c.Workers, 16)
+	check.OrDefault(&bad, "Config.Grace", &c.Grace, 10*time.Second)
+	check.OrDefault(&bad, "Config.Attempts", &c.Attempts, 25)
+	check.OrDefault(&bad, "Config.Backoff", &c.Backoff, time.Second)
+	check.OrDefault(&bad, "Config.MaxCrashes", &c.MaxCrashes, 5)
+	check.OrDefault(&bad, "Config.MaxJobs", &c.MaxJobs, maxJobs)
+	check.OrDefault(&bad, "Config.MaxBytes", &c.MaxBytes, maxBytes)
+	check.OrDefault(&bad, "Config.MaxPayload", &c.MaxPayload, 1<<20)
+	check.OrDefault(&bad, "Config.DigestEvery", &c.DigestEvery, 24*time.Hour)
 	if c.MaxBackoff == 0 {
 		c.MaxBackoff = max(c.Backoff, 30*time.Minute)
 	}
-	if c.MaxBackoff < c.Backoff || c.MaxBackoff > longestBackoff {
-		bad = append(bad, fmt.Errorf("Config.MaxBackoff is %v; it must be from Backoff to 366 days", c.MaxBackoff))
-	}
-	if err := errors.Join(bad...); err != nil {
-		return fmt.Errorf("queue: bad config: %w", err)
-	}
-	return nil
+	bad.Require(c.MaxBackoff >= c.Backoff && c.MaxBackoff <= longestBackoff, "Config.MaxBackoff is %v; it must be from Backoff to 366 days", c.MaxBackoff)
+	return bad.Err("queue")
 }
 
 const longestBackoff = 366 * 24 * time.Hour
-
-func orDefault[N ~int | ~int64](name string, field *N, otherwise N) error {
-	if *field < 0 {
-		return fmt.Errorf("%s is %v; it must be zero or more", "Config."+name, *field)
-	}
-	if *field == 0 {
-		*field = otherwise
-	}
-	return nil
-}

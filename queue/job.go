@@ -42,13 +42,9 @@ func (j *Job[T]) check(offPeak Window) error {
 			return fmt.Errorf("%s must be UTF-8 of at most %d bytes", "Job."+f.name, maxNameLen)
 		}
 	}
-	switch {
-	case j.Call.Cost < 0:
-		return fmt.Errorf("Job.Call.Cost is %d; it must not be negative", j.Call.Cost)
-	case j.Call.Attempts < 0:
-		return fmt.Errorf("Job.Call.Attempts is %d; it must not be negative", j.Call.Attempts)
-	case j.Call.Priority < sluice.Background || j.Call.Priority > sluice.Critical:
-		return fmt.Errorf("Job.Call.Priority is %d; use Background, Normal or Critical", j.Call.Priority)
+	switch err := j.Call.Validate(); {
+	case err != nil:
+		return fmt.Errorf("Job.%w", err)
 	case j.NotBefore.Year() > 2200:
 		return errors.New("Job.NotBefore is after the year 2200")
 	case j.OffPeak && !offPeak.set():

@@ -73,7 +73,7 @@ func (b *backlog) findLanes() error {
 	}
 }
 
-// recoverRunning settles the jobs that were running when the process died.
+// recoverRunning resolves the jobs that were running when the process died.
 func (b *backlog) recoverRunning(p policy) error {
 	for from := ""; ; {
 		jobs, next, err := b.page(b.spaces.running, from, "")
@@ -82,7 +82,7 @@ func (b *backlog) recoverRunning(p policy) error {
 		}
 		for _, job := range jobs {
 			outcome := p.afterCrash(&job)
-			if err := b.settle(settlement{job, outcome}); err != nil {
+			if err := b.resolve(resolution{job, outcome}); err != nil {
 				return err
 			}
 		}

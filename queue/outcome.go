@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/doubling"
 	"github.com/sluice/sluice/internal/redact"
 )
 
@@ -58,8 +59,7 @@ func (p policy) afterError(job *record, e *sluice.Error, interrupted bool) outco
 	v := e.Verdict
 	switch {
 	case v.Class == sluice.ClassThrottled && !v.NoRetry, v.Class == sluice.ClassExhausted:
-		job.Attempts--
-		return outcome{fate: postponed, delay: cmp.Or(asked, time.Second)}
+		return postpone(job, asked)
 	case v.Class == sluice.ClassPermanent, v.Class == sluice.ClassNotFound:
 		return died(CausePermanent, e.Err)
 	case v.Class == sluice.ClassUnauthorized:
@@ -74,14 +74,17 @@ func (p policy) afterError(job *record, e *sluice.Error, interrupted bool) outco
 	return p.afterFailure(job, asked, CauseOutOfAttempts, e.Err)
 }
 
+// postpone puts back a job that was turned away, which costs it no attempt.
+func postpone(job *record, wait time.Duration) outcome {
+	job.Attempts--
+	return outcome{fate: postponed, delay: cmp.Or(min(wait, day), time.Second)}
+}
+
 func (p policy) afterFailure(job *record, asked time.Duration, cause Cause, err error) outcome {
 	if job.Failures++; job.Failures >= cmp.Or(job.MaxAttempts, p.attempts) {
 		return died(cause, err)
 	}
-	delay := p.maxBackoff
-	if doublings := job.Failures - 1; p.backoff <= delay>>doublings {
-		delay = p.backoff << doublings
-	}
+	delay := doubling.Delay(job.Failures, p.backoff, p.maxBackoff)
 	return outcome{fate: retried, delay: max(delay-rand.N(delay/2+1), asked)}
 }
 

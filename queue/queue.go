@@ -71,7 +71,8 @@ func (q *Queue[T]) Enqueue(ctx context.Context, job Job[T]) (id string, err erro
 // TryNow handles a job at once, on the caller's goroutine and context, if the
 // guard allows it without waiting, and reports whether that succeeded. Otherwise
 // the job is left in the queue, as by [Queue.Enqueue], and the error is nil. It
-// is also left there if the attempt fails and may be retried.
+// is also left there if the attempt fails and may be retried, or if the Store was so
+// slow to record it that its turn has passed.
 //
 // If the job becomes a dead letter, TryNow returns its ID, and an error in which
 // errors.Is finds [ErrDeadLetter] and the handler's error. After any other

@@ -26,14 +26,14 @@ func (d *dispatcher) refused(t *task) {
 	}
 	w, now := d.widthOf(t), time.Now()
 	wait := cmp.Or(e.RetryAfter, time.Second)
-	if e.Limit == "MaxInFlight" {
+	if e.NoSlot {
 		wait = inFlightHold
 	}
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if w == oneLane {
-		wait = max(wait, time.Duration(len(d.schedule.held))*holdPerLane)
+		wait = max(wait, time.Duration(d.schedule.held.Len())*holdPerLane)
 	}
 	until := now.Add(min(wait, longestNap))
 	d.schedule.hold(t.lane.widen(w), until)

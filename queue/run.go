@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/doubling"
 )
 
 // Run handles jobs and sends digests until ctx ends. Then it starts no more,
@@ -46,16 +47,16 @@ func (q *Queue[T]) Run(ctx context.Context) error {
 	for len(d.tasks) > 0 {
 		d.finish(<-d.finished)
 	}
-	return q.failed(cmp.Or(q.backlog.resettle(), d.fatal))
+	return q.failed(cmp.Or(q.backlog.resolveAgain(), d.fatal))
 }
 
 const (
 	// longestNap bounds every wait, so that a change of the clock or of the
 	// guard's settings is noticed.
 	longestNap = time.Minute
-	// stallAfter is how long a job may hold its permit while its start is being
-	// written before no more are taken. They would all leave in one burst.
-	stallAfter = 25 * time.Millisecond
+	// answerWithin bounds the wait for the guard to admit or refuse a job. That
+	// takes longer only if a hook of the guard's hangs, which must not stop the rest.
+	answerWithin = 10 * time.Second
 	// longestPause bounds the wait before a failing Store is tried again.
 	longestPause = 30 * time.Second
 )
@@ -79,7 +80,7 @@ type dispatcher struct {
 	patient  *task   // the one that may be waiting in the guard's line
 	alone    bool    // a suspect is running, or waits for the others to finish
 
-	pause    time.Duration // above zero while the Store is failing
+	failures int // of the Store, in a row
 	resumeAt time.Time
 	fatal    error
 }
@@ -124,7 +125,7 @@ func (d *dispatcher) step(now time.Time) time.Duration {
 	if now.Before(d.resumeAt) {
 		return d.resumeAt.Sub(now)
 	}
-	if err := d.resettle(); err != nil {
+	if err := d.resolveAgain(); err != nil {
 		d.storeFailed(err)
 		return 0
 	}
@@ -173,10 +174,11 @@ func (d *dispatcher) canStart(now time.Time) bool {
 	case len(d.tasks) == 0:
 		d.alone = false
 		return true
-	case d.alone, d.pause > 0, len(d.tasks) >= d.workers:
+	case d.alone, d.failures > 0, len(d.tasks) >= d.workers:
 		return false
 	}
-	return len(d.starting) == 0 || now.Sub(d.starting[0].launched) < stallAfter
+	// Permits that are taken while a write stalls would only go stale.
+	return len(d.starting) == 0 || now.Sub(d.starting[0].launched) < staleAfter
 }
 
 // nap is the time until a delayed job is due or, if holds matter, one ends.
@@ -184,8 +186,8 @@ func (d *dispatcher) nap(now time.Time, holds bool) time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	nap := min(longestNap, time.Unix(0, slices.Min(d.nextDue[:])).Sub(now))
-	if holds && len(d.schedule.held) > 0 {
-		nap = min(nap, d.schedule.held[0].until.Sub(now))
+	if n := d.schedule.firstHeld(); holds && n != nil {
+		nap = min(nap, n.until.Sub(now))
 	}
 	return nap
 }
@@ -204,8 +206,12 @@ func (d *dispatcher) passOver(position string) bool {
 func (d *dispatcher) try(job record, waited bool) {
 	d.alone = d.policy.suspect(&job)
 	t := d.launch(job, sluice.NoWait)
+	overdue := time.NewTimer(answerWithin)
+	defer overdue.Stop()
 	for d.tasks[job.ID] == t {
 		select {
+		case <-overdue.C:
+			return
 		case <-t.admitted:
 			d.starting = append(d.starting, t)
 			return
@@ -228,7 +234,7 @@ func (d *dispatcher) hasPatient() bool {
 
 func (d *dispatcher) launch(job record, maxWait time.Duration) *task {
 	t := &task{
-		attempt: attempt{job: job, maxWait: maxWait},
+		attempt: attempt{job: job, maxWait: maxWait, persistent: true},
 		lane:    job.lane(), position: job.position(), launched: time.Now(), admitted: make(chan struct{}),
 	}
 	ctx, cancel := context.WithCancel(sluice.WithPriority(d.work, job.Priority))
@@ -266,7 +272,7 @@ func (d *dispatcher) finish(t *task) {
 	case t.refusal != nil:
 		d.refused(t)
 	case t.fault == nil:
-		d.pause = 0
+		d.failures = 0
 	case !errors.Is(t.fault, context.Canceled):
 		d.storeFailed(t.fault)
 	}
@@ -276,8 +282,8 @@ func (d *dispatcher) finish(t *task) {
 // one succeeds. Each job that cannot be recorded wastes a permit.
 func (d *dispatcher) storeFailed(err error) {
 	if now := time.Now(); !now.Before(d.resumeAt) {
-		d.pause = min(max(2*d.pause, time.Second), longestPause)
-		d.resumeAt = now.Add(d.pause)
+		d.failures++
+		d.resumeAt = now.Add(doubling.Delay(d.failures, time.Second, longestPause))
 		d.report(err)
 	}
 }

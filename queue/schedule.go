@@ -1,10 +1,10 @@
 package queue
 
 import (
-	"container/heap"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/minheap"
 )
 
 // A level is a priority counted from the most urgent.
@@ -59,26 +59,26 @@ const maxLanes = 30_000
 // It is not safe for concurrent use.
 type schedule struct {
 	nodes map[branch]*node
-	held  nodeHeap
+	held  minheap.Heap[time.Duration, *node] // by their release, counted from epoch
+	epoch time.Time
 	lanes [levels]int // those with a head
 }
 
 type node struct {
-	branch   branch
-	parent   *node
-	children int
-	open     nodeHeap // the children that have a head and are not held
-	head     string   // the first position here or in open, or ""
-	until    time.Time
-	held     bool
-	slot     int  // in the schedule's held heap or else the parent's open one; -1 if in neither
-	waited   bool // the lane's first job has already waited as long as a limit said
+	branch         branch
+	parent         *node
+	children       int
+	open           minheap.Heap[string, *node] // the children that have a head and are not held
+	head           string                      // the first position here or in open, or ""
+	until          time.Time
+	inHeld, inOpen minheap.Slot
+	waited         bool // the lane's first job has already waited as long as a limit said
 }
 
 func (s *schedule) node(b branch) *node {
 	n := s.nodes[b]
 	if n == nil {
-		n = &node{branch: b, slot: -1}
+		n = &node{branch: b}
 		if b.width < wholeClass {
 			n.parent = s.node(b.widen(b.width + 1))
 			n.parent.children++
@@ -112,17 +112,15 @@ func (s *schedule) offer(l lane, position string) *node {
 // take forgets and returns the first position that is not held. The caller
 // offers the one that follows it.
 func (s *schedule) take(now time.Time) (l lane, position string, waited bool) {
-	for len(s.held) > 0 && !s.held[0].until.After(now) {
-		n := s.held[0]
-		heap.Pop(&s.held)
-		n.held = false
+	for n := s.firstHeld(); n != nil && !n.until.After(now); n = s.firstHeld() {
+		s.held.Remove(&n.inHeld)
 		s.reorder(n)
 	}
 	var best *node
 	for lv := level(0); lv < levels && best == nil; lv++ {
 		for _, offPeak := range [...]bool{false, true} {
 			n := s.nodes[lane{class: class{lv, offPeak}}.widen(wholeClass)]
-			if n != nil && !n.held && n.head != "" && (best == nil || n.head < best.head) {
+			if n != nil && !n.inHeld.Queued() && n.head != "" && (best == nil || n.head < best.head) {
 				best = n
 			}
 		}
@@ -130,7 +128,8 @@ func (s *schedule) take(now time.Time) (l lane, position string, waited bool) {
 	if best == nil {
 		return lane{}, "", false
 	}
-	n := best.open[0].open[0]
+	endpoint, _ := best.open.Min()
+	n, _ := endpoint.open.Min()
 	l, position, waited = n.branch.lane, n.head, n.waited
 	n.head, n.waited = "", false
 	s.lanes[l.level]--
@@ -140,41 +139,41 @@ func (s *schedule) take(now time.Time) (l lane, position string, waited bool) {
 
 // hold keeps take away from b until the given time.
 func (s *schedule) hold(b branch, until time.Time) {
-	n := s.node(b)
-	switch {
-	case !n.held:
-		if n.slot >= 0 {
-			heap.Remove(&n.parent.open, n.slot)
-		}
-		n.held, n.until = true, until
-		heap.Push(&s.held, n)
-		s.reorder(n)
-	case until.After(n.until):
-		n.until = until
-		heap.Fix(&s.held, n.slot)
+	if s.held.Len() == 0 {
+		s.epoch = until
 	}
+	if n := s.node(b); !n.inHeld.Queued() || until.After(n.until) {
+		n.until = until
+		s.held.Set(&n.inHeld, n, until.Sub(s.epoch))
+		s.reorder(n)
+	}
+}
+
+// firstHeld returns the node whose hold ends first, or nil.
+func (s *schedule) firstHeld() (n *node) {
+	if s.held.Len() > 0 {
+		n, _ = s.held.Min()
+	}
+	return n
 }
 
 // reorder carries a change in n up the tree, and drops the nodes left idle.
 func (s *schedule) reorder(n *node) {
 	for ; n != nil; n = n.parent {
 		if n.branch.width > oneLane {
-			if n.head = ""; len(n.open) > 0 {
-				n.head = n.open[0].head
+			if n.head = ""; n.open.Len() > 0 {
+				_, n.head = n.open.Min()
 			}
 		}
-		if n.held || n.parent == nil {
+		if n.parent == nil {
 			continue
 		}
-		switch {
-		case n.head != "" && n.slot < 0:
-			heap.Push(&n.parent.open, n)
-		case n.head != "":
-			heap.Fix(&n.parent.open, n.slot)
-		case n.slot >= 0:
-			heap.Remove(&n.parent.open, n.slot)
+		held := n.inHeld.Queued()
+		if n.head != "" && !held {
+			n.parent.open.Set(&n.inOpen, n, n.head)
+			continue
 		}
-		if n.head == "" && n.children == 0 {
+		if n.parent.open.Remove(&n.inOpen); !held && n.children == 0 {
 			delete(s.nodes, n.branch)
 			n.parent.children--
 		}
@@ -188,7 +187,7 @@ func (s *schedule) oldest() (position string) {
 			position = n.head
 		}
 	}
-	for _, n := range s.held {
+	for n := range s.held.All {
 		consider(n)
 	}
 	for lv := range level(levels) {
@@ -196,35 +195,4 @@ func (s *schedule) oldest() (position string) {
 		consider(s.nodes[lane{class: class{lv, true}}.widen(wholeClass)])
 	}
 	return position
-}
-
-// A nodeHeap orders held nodes by their release, and others by their head.
-type nodeHeap []*node
-
-func (h nodeHeap) Len() int { return len(h) }
-
-func (h nodeHeap) Less(i, j int) bool {
-	if h[i].held {
-		return h[i].until.Before(h[j].until)
-	}
-	return h[i].head < h[j].head
-}
-
-func (h nodeHeap) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].slot, h[j].slot = i, j
-}
-
-func (h *nodeHeap) Push(x any) {
-	n := x.(*node)
-	n.slot = len(*h)
-	*h = append(*h, n)
-}
-
-func (h *nodeHeap) Pop() any {
-	last := len(*h) - 1
-	n := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	n.slot = -1
-	return n
 }

@@ -204,8 +204,8 @@ func (tx *txn) start(job record) {
 	tx.putRunning(job)
 }
 
-// settle moves a running job on.
-func (tx *txn) settle(job record, o outcome) error {
+// resolve moves a running job on.
+func (tx *txn) resolve(job record, o outcome) error {
 	tx.delete(tx.b.spaces.running, job.ID)
 	tx.summary.Running--
 	switch o.fate {

@@ -69,16 +69,3 @@ func (b *endingBody) Close() error {
 	defer b.end()
 	return b.ReadCloser.Close()
 }
-
-// A layered context ends with one context and takes its values from two others.
-type layered struct {
-	context.Context
-	first, second context.Context
-}
-
-func (l layered) Value(key any) any {
-	if value := l.first.Value(key); value != nil {
-		return value
-	}
-	return l.second.Value(key)
-}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/layered"
 )
 
 // CacheConfig configures a Transport's response cache, which is held in memory
@@ -156,7 +157,7 @@ func (c *cache) read(x *exchange, policy Policy) (*http.Response, error) {
 	k := c.keyFor(x)
 	rd := newReader(x, policy)
 	// The caller's own WithPriority still wins over the Call's.
-	ctx := layered{caller, caller, sluice.WithPriority(context.Background(), x.call.Priority)}
+	ctx := layered.Context(caller, caller, sluice.WithPriority(context.Background(), x.call.Priority))
 
 	held, _ := c.entries.Peek(k)
 	result, err := c.get(context.WithValue(ctx, readerKey{}, rd), k, held, rd)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice/sluice"
 )
@@ -13,8 +14,9 @@ import (
 // load that it may cause, which takes the request from it and leaves it the live
 // response. Only this reader can have a body that is streamed, large or private.
 type reader struct {
-	request *Request // a copy, as a load may outlive RoundTrip
-	policy  Policy
+	request   *Request // a copy, as a load may outlive RoundTrip
+	policy    Policy
+	resigning atomic.Bool // that of the exchange, from one attempt to the next
 
 	mu     sync.Mutex
 	gone   bool
@@ -57,7 +59,7 @@ func (rd *reader) leave() (*answer, *entry) {
 func (c *cache) load(ctx context.Context, k key) (*entry, error) {
 	rd, ok := ctx.Value(readerKey{}).(*reader)
 	if !ok {
-		return nil, sluice.Permanent(errors.New("no request to load the reply with"))
+		return nil, sluice.NotSent(errors.New("no request to load the reply with"))
 	}
 	rd.hand(nil, nil)
 
@@ -69,7 +71,9 @@ func (c *cache) load(ctx context.Context, k key) (*entry, error) {
 		x.request = rd.request.clone(ctx)
 		x.request.Header.Set("If-None-Match", held.Value.etag())
 	}
+	x.resigning = rd.resigning.Load()
 	a, err := x.attempt(ctx, context.Background())
+	rd.resigning.Store(x.resigning)
 	if err != nil {
 		return nil, err
 	}

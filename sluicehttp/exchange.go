@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/layered"
 	"github.com/sluice/sluice/sluicehttp/internal/peek"
 )
 
@@ -23,7 +25,14 @@ type exchange struct {
 	// if none came.
 	attempted func(*answer, sluice.Verdict)
 	bodyTaken bool
+	resigning bool // the last permit went stale in Sign
 }
+
+// slowSign is how long Sign may take before its permit counts as stale. The requests
+// that wait for one token to be renewed must not then leave together.
+const slowSign = 250 * time.Millisecond
+
+func (x *exchange) replayable() bool { return !x.request.hasBody() || x.request.GetBody != nil }
 
 // An answer is a response that is still open, and what it meant.
 type answer struct {
@@ -45,7 +54,7 @@ func (a *answer) discard() {
 
 // do runs the attempts through the guard.
 func (x *exchange) do() (*http.Response, error) {
-	if x.request.hasBody() && x.request.GetBody == nil {
+	if !x.replayable() {
 		x.call.Attempts = 1
 	}
 	var last *answer
@@ -87,7 +96,7 @@ func (f *failure) Error() string {
 // attempt sends the request once. ctx bounds it until the reply is classified.
 // From then on the body lives until it is closed or lifetime ends.
 func (x *exchange) attempt(ctx, lifetime context.Context) (a *answer, err error) {
-	wire, hangUp := context.WithCancelCause(layered{lifetime, context.WithoutCancel(ctx), lifetime})
+	wire, hangUp := context.WithCancelCause(layered.Context(lifetime, context.WithoutCancel(ctx), lifetime))
 	detach := context.AfterFunc(ctx, func() { hangUp(context.Cause(ctx)) })
 	var opened *answer
 	defer func() { // also after a panic in a hook
@@ -98,9 +107,15 @@ func (x *exchange) attempt(ctx, lifetime context.Context) (a *answer, err error)
 		}
 	}()
 
+	began := time.Now()
 	out, err := x.prepare(ctx)
 	if err != nil {
-		return nil, sluice.Permanent(err)
+		return nil, sluice.NotSent(err)
+	}
+	// Only once in a row, or a Sign that is always slow would never send.
+	if x.resigning = !x.resigning && time.Since(began) > slowSign && x.replayable(); x.resigning {
+		out.closeBody()
+		return nil, sluice.ErrStalePermit
 	}
 	out.Request = out.WithContext(wire)
 	if x.request.Trailer != nil {

@@ -21,7 +21,8 @@ type Config struct {
 	Call func(*Request, sluice.Call) sluice.Call
 	// Sign, if set, signs or authorises each attempt after its wait, on a copy of
 	// the request in whose context [sluice.KeyName] works. An error ends the call.
-	// It is not given a request that was redirected to another host.
+	// It is not given a request that was redirected to another host. If it takes over
+	// 250 ms, a request that can be replayed waits its turn and is signed once more.
 	//
 	// To change a form, use [Request.SetParam]. A Sign that replaces Body itself
 	// must close the old one, and set ContentLength and GetBody to match.

@@ -31,6 +31,7 @@ type limitReport struct {
 	// It is zero for a limit with By, whose scopes are not reported one by one.
 	Fullness float64 `json:"fullness"`
 
+	kind    sluice.Kind
 	reserve float64
 }
 
@@ -39,7 +40,7 @@ func newLimitReport(s sluice.LimitStats) limitReport {
 		Name: s.Limit.Name, Key: s.Key, Kind: s.Limit.Kind.String(), Quota: s.Limit.Quota, Per: inSeconds(s.Limit.Per),
 		Endpoints: s.Limit.Endpoints, ByAccount: s.Limit.By&sluice.ByAccount != 0, ByEndpoint: s.Limit.By&sluice.ByEndpoint != 0,
 		Scopes: s.Scopes, Share: s.Share, Rate: s.Rate, Learned: s.Learned, Spent: s.Spent, Recent: s.Recent,
-		Used: s.Used, Reset: inSeconds(s.Reset), Waiting: s.Waiting, Waited: inSeconds(s.Waited), reserve: s.Limit.Reserve,
+		Used: s.Used, Reset: inSeconds(s.Reset), Waiting: s.Waiting, Waited: inSeconds(s.Waited), kind: s.Limit.Kind, reserve: s.Limit.Reserve,
 	}
 	// Over less than a window, a burst would read as a rate that cannot be kept up.
 	span := min(max(int(s.Limit.Per/time.Second), 2), len(s.Recent))
@@ -57,7 +58,7 @@ func newLimitReport(s sluice.LimitStats) limitReport {
 }
 
 // Calendar reports whether the limit is Daily or Monthly.
-func (l limitReport) Calendar() bool { return l.Per == 0 }
+func (l limitReport) Calendar() bool { return l.kind.Calendar() }
 
 // Divided reports whether each account or endpoint has a quota of its own.
 func (l limitReport) Divided() bool { return l.ByAccount || l.ByEndpoint }

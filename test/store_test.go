@@ -122,7 +122,7 @@ func TestStoreKeepsGuardsKeysAndAccountsApart(t *testing.T) {
 		spendSome(t, g, sluice.Call{Account: "alice"}, 7)
 		spendSome(t, g, sluice.Call{Account: "bob"}, 2)
 		require.NoError(t, g.Close())
-		assert.Len(t, disk.Records(), 2, "a window of a minute is not recorded")
+		assert.Len(t, disk.Records(), 3, "one for each account's day, and one for the minute")
 		assert.NotContains(t, fmt.Sprint(disk.Records()), "alice")
 
 		assert.Equal(t, 10, spendAll(start("two", "k"), sluice.Call{Account: "alice"}))

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+
+	"github.com/sluice/sluice/internal/callback"
 )
 
 const maxMessage = 64 << 10
@@ -47,14 +49,10 @@ func (n *Node) Subscribe(topic string, receive func(message []byte)) (cancel fun
 
 func (n *Node) deliver(topic string, message []byte) {
 	for _, s := range n.topics.subscribedTo(topic) {
-		func() {
-			defer func() {
-				if p := recover(); p != nil {
-					n.config.Logger.Error("gossip: a subscriber panicked", "topic", topic, "panic", p)
-				}
-			}()
-			s.receive(bytes.Clone(message))
-		}()
+		// On a goroutine of its own, since a Goexit would end the one that reads the network.
+		if err := <-callback.Start("a subscriber", func() error { s.receive(bytes.Clone(message)); return nil }); err != nil {
+			n.config.Logger.Error("gossip: a subscriber panicked", "topic", topic, "panic", err)
+		}
 	}
 }
 

@@ -25,8 +25,8 @@ func UnaryClientInterceptor(g *sluice.Guard, cfg Config) grpc.UnaryClientInterce
 			var trailer metadata.MD
 			var server peer.Peer
 			err := invoke(attempt, method, req, reply, cc, append(slices.Clip(opts), grpc.Trailer(&trailer), grpc.Peer(&server))...)
-			if err == nil {
-				return struct{}{}, nil
+			if err == nil || sluice.Refusal(err) != nil { // a later guard's status is not the server's
+				return struct{}{}, err
 			}
 			v := verdict(ctx, err, trailer)
 			v.NotApplied = v.NotApplied || server.Addr == nil // no connection took the call

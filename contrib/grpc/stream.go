@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/layered"
 )
 
 // startSpan is how long a stream may be silent before it counts as started. It
@@ -29,7 +30,7 @@ func StreamClientInterceptor(g *sluice.Guard, cfg Config) grpc.StreamClientInter
 		s := &stream{caller: ctx, opened: make(chan struct{}), reply: make(chan error, 1), judged: make(chan struct{})}
 		open := func(attempt context.Context) (grpc.ClientStream, error) {
 			// The attempt's timeout bounds the opening, but not the stream's life.
-			life, cancel := context.WithCancel(valuesFrom{ctx, context.WithoutCancel(attempt)})
+			life, cancel := context.WithCancel(layered.Context(ctx, context.WithoutCancel(attempt), ctx))
 			defer context.AfterFunc(attempt, cancel)()
 			opened, err := streamer(life, desc, cc, method, append(slices.Clip(opts), grpc.OnFinish(func(error) { cancel() }))...)
 			if err != nil {
@@ -67,14 +68,6 @@ func StreamClientInterceptor(g *sluice.Guard, cfg Config) grpc.StreamClientInter
 	}
 }
 
-// valuesFrom is a context with the values of another.
-type valuesFrom struct {
-	context.Context
-	values context.Context
-}
-
-func (c valuesFrom) Value(key any) any { return c.values.Value(key) }
-
 type stream struct {
 	grpc.ClientStream // set before opened is closed
 	caller            context.Context
@@ -86,6 +79,9 @@ type stream struct {
 
 func (s *stream) start(attempt context.Context, open func(context.Context) (grpc.ClientStream, error)) error {
 	opened, err := open(attempt)
+	if sluice.Refusal(err) != nil {
+		return err
+	}
 	if err != nil {
 		if attempt.Err() != nil {
 			err = status.FromContextError(attempt.Err()).Err()

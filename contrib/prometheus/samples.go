@@ -109,7 +109,7 @@ func (s samples) addLimit(l sluice.LimitStats) {
 	if l.Limit.By != 0 {
 		values[limitScopes] = float64(l.Scopes)
 	}
-	if l.Limit.Kind != sluice.Daily && l.Limit.Kind != sluice.Monthly {
+	if !l.Limit.Kind.Calendar() {
 		values[limitRate], values[limitLearned] = l.Rate, l.Learned
 	} else if l.Limit.By == 0 && l.Share > 0 {
 		values[limitUsed], values[limitReset] = float64(l.Used)/l.Share, l.Reset.Seconds()

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/fleet"
@@ -11,54 +12,54 @@ import (
 // A gate is one of the things that a call must pass.
 type gate interface {
 	line.Gate
-	// charge records a call that leaves. Its serial is zero unless it is awaited.
+	// await says that a waiter has gone to sleep at the gate until due.
+	await(now meter.Now, cost int64, due time.Duration)
+	// charge records a call that leaves. Its serial is zero unless it is an attempt.
 	charge(now meter.Now, cost int64, serial uint64)
 	// refusal is given to a call that cannot wait for the gate. Its RetryAfter
 	// serves when the gate cannot tell the time.
 	refusal(now meter.Now) Refusal
 }
 
-// untimed is embedded by the gates that lose nothing to a late timer.
-type untimed struct{}
-
-func (untimed) Expect(meter.Now, time.Duration) {}
-
-// slotGate bounds the attempts in flight.
-type slotGate struct {
-	untimed
-	most, taken int
+// slots counts the attempts in flight. It is a gate only if they are bounded.
+type slots struct {
+	most  int
+	taken uint64
+	// freed needs no lock, so that the usual attempt can end without it. With a
+	// bound it changes only under the lock, as a waiter may need waking.
+	freed atomic.Uint64
 }
 
-func (*slotGate) Level() line.Level { return line.Group }
+func (s *slots) inUse() int { return int(s.taken - s.freed.Load()) }
 
-func (s *slotGate) ReadyAt(now meter.Now, _, _ int64, _ int) time.Duration {
-	if s.taken >= s.most {
+func (*slots) Level() line.Level { return line.Group }
+
+func (s *slots) ReadyAt(now meter.Now, _, _ int64, _ int) time.Duration {
+	if s.inUse() >= s.most {
 		return meter.Never
 	}
 	return now.Mono
 }
 
-// Slots are counted even when there is no bound, and so no gate, by admit.
-func (*slotGate) charge(meter.Now, int64, uint64) {}
+func (*slots) await(meter.Now, int64, time.Duration) {}
+func (*slots) charge(meter.Now, int64, uint64)       {} // grantLocked counts, gate or no gate
 
-func (*slotGate) refusal(meter.Now) Refusal {
-	return Refusal{Scope: ScopeApp, Limit: "MaxInFlight", RetryAfter: 100 * time.Millisecond}
+func (*slots) refusal(meter.Now) Refusal {
+	return Refusal{Cause: NoSlot, Scope: ScopeApp, Limit: "MaxInFlight", RetryAfter: 100 * time.Millisecond}
 }
 
-// settleGate holds every call until the fleet has made room for this instance.
-type settleGate struct {
-	untimed
-	fleet *fleet.View
+// fleetGate holds every call until the fleet has made room for this instance.
+type fleetGate struct{ view fleet.View }
+
+func (*fleetGate) Level() line.Level { return line.Group }
+
+func (g *fleetGate) ReadyAt(now meter.Now, _, _ int64, _ int) time.Duration {
+	return max(now.Mono, g.view.ReadyAt())
 }
 
-func (*settleGate) Level() line.Level { return line.Group }
+func (*fleetGate) await(meter.Now, int64, time.Duration) {}
+func (*fleetGate) charge(meter.Now, int64, uint64)       {}
 
-func (s *settleGate) ReadyAt(now meter.Now, _, _ int64, _ int) time.Duration {
-	return max(now.Mono, s.fleet.ReadyAt())
-}
-
-func (*settleGate) charge(meter.Now, int64, uint64) {}
-
-func (s *settleGate) refusal(meter.Now) Refusal {
-	return Refusal{Scope: ScopeApp, Limit: "Settle", RetryAfter: s.fleet.Settle()}
+func (g *fleetGate) refusal(meter.Now) Refusal {
+	return Refusal{Cause: Limited, Scope: ScopeApp, Limit: "Settle", RetryAfter: g.view.Settle()}
 }

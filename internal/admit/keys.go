@@ -1,6 +1,8 @@
 package admit
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/meter"
@@ -9,7 +11,10 @@ import (
 // benchFor is how long a revoked key is passed over before it is tried again.
 const benchFor = time.Minute
 
-// A key is one app key.
+// A keyring holds the app keys, or one nameless key if none is configured.
+type keyring []*key
+
+// A key is one app key. Its name never changes, so a permit may read it unlocked.
 type key struct {
 	name         string
 	index        int
@@ -18,6 +23,27 @@ type key struct {
 	benchedUntil time.Duration
 	admitted     uint64
 	chosen       uint64 // when it was last chosen, counted in choices
+}
+
+// arrange returns the planned keys. One that keeps its name keeps its state.
+func (old keyring) arrange(plans []KeyPlan, limits []*limit) keyring {
+	if len(plans) == 0 {
+		plans = []KeyPlan{{}}
+	}
+	keys := make(keyring, len(plans))
+	for i, p := range plans {
+		k := &key{name: p.Name}
+		if at := slices.IndexFunc(old, func(k *key) bool { return k.name == p.Name }); at >= 0 {
+			k = old[at]
+		}
+		k.index, k.background = i, p.Background
+		k.limits = slices.DeleteFunc(slices.Clone(limits), func(m *limit) bool { return m.name.Key != "" && m.name.Key != p.Name })
+		slices.SortStableFunc(k.limits, func(a, b *limit) int {
+			return cmp.Or(cmp.Compare(a.level(), b.level()), cmp.Compare(a.breadth(), b.breadth()))
+		})
+		keys[i] = k
+	}
+	return keys
 }
 
 // fitness ranks k for a call, best first: a key of the call's own sort, a key
@@ -32,9 +58,16 @@ func (k *key) fitness(now meter.Now, r *Request) int {
 	return 0
 }
 
-// chooseKey returns, of the fittest keys, the one by which r would leave soonest.
+func (l *Limiter) keyForLocked(now meter.Now, r *Request) *key {
+	if len(l.keys) == 1 {
+		return l.keys[0]
+	}
+	return l.chooseKeyLocked(now, r)
+}
+
+// chooseKeyLocked returns, of the fittest keys, the one by which r would leave soonest.
 // If they all refuse r, it returns the one that reopens first.
-func (l *Limiter) chooseKey(now meter.Now, r *Request) *key {
+func (l *Limiter) chooseKeyLocked(now meter.Now, r *Request) *key {
 	fittest, latest := 2, uint64(0)
 	for _, k := range l.keys {
 		fittest, latest = min(fittest, k.fitness(now, r)), max(latest, k.chosen)
@@ -46,10 +79,10 @@ func (l *Limiter) chooseKey(now meter.Now, r *Request) *key {
 			continue
 		}
 		at := 3 * meter.Horizon
-		if limits, ok := l.findRoute(now, k, r); ok {
-			at = l.foresee(now, k, limits, r, true).at
-		} else if r.Refusal.RetryAfter > 0 {
-			at = 2*meter.Horizon + r.Refusal.RetryAfter
+		if l.findRouteLocked(now, k, r) {
+			at = l.forecastLocked(now, r, true).At
+		} else if wait := l.route.refusal.RetryAfter; wait > 0 {
+			at = 2*meter.Horizon + wait
 		}
 		if best == nil || at < bestAt || at == bestAt && k.chosen < best.chosen {
 			best, bestAt = k, at
@@ -59,19 +92,12 @@ func (l *Limiter) chooseKey(now meter.Now, r *Request) *key {
 	return best
 }
 
-func (l *Limiter) keyFor(now meter.Now, r *Request) *key {
-	if len(l.keys) == 1 {
-		return l.keys[0]
-	}
-	return l.chooseKey(now, r)
-}
-
-// otherKeyServes reports whether r, refused with its key, could go by another.
-func (l *Limiter) otherKeyServes(now meter.Now, r *Request) bool {
+// otherKeyServesLocked reports whether the call that p let go could go again by another key.
+func (l *Limiter) otherKeyServesLocked(now meter.Now, p *Permit) bool {
 	if len(l.keys) == 1 {
 		return false
 	}
-	k := l.chooseKey(now, r)
-	_, ok := l.findRoute(now, k, r)
-	return ok && k != r.key && now.Mono >= k.benchedUntil
+	r := &Request{Endpoint: p.endpoint, Account: p.account, Cost: p.cost, Priority: p.priority, Attempt: true}
+	k := l.chooseKeyLocked(now, r)
+	return l.findRouteLocked(now, k, r) && k != p.key && now.Mono >= k.benchedUntil
 }

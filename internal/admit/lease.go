@@ -2,8 +2,6 @@ package admit
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/ledger"
@@ -11,188 +9,248 @@ import (
 	"github.com/sluice/sluice/internal/admit/meter"
 )
 
+// A crash must not hand out a fresh quota, and a call must not cost a disk write. So
+// the ledger is told ahead of time what may be spent, as a lease, and a restart
+// counts the whole of it as spent. Close writes the exact figures instead.
+//
+// A long limit counts its lease: so many units, and no call leaves without them.
+//
+// A short limit moves too fast for that, so its leases are timed. One blanket lease
+// lets every subject have half of its share outstanding. A subject that needs more
+// takes a lease of its own, for its burst and its full pace. A call waits a moment for
+// either, but goes without if the store fails: one window is all that is at stake.
 const (
-	// leasesPerShare makes a lease 0.8% of the share. With the calls that were
-	// charged but not yet sent, a crash then forfeits under 1%.
+	// longFrom is the longest window of a short limit.
+	longFrom = time.Minute
+	// leasesPerShare makes a counted lease 0.8% of the share. With the calls that
+	// were charged but not yet sent, a crash then forfeits under 1%.
 	leasesPerShare = 125
-	retryWriteIn   = time.Second
+	// A timed lease runs for leaseTerm, and a call renews it in its last third.
+	leaseTerm = 30 * time.Second
 )
 
-var errSlowStore = errors.New("the store is slow to write")
+func long(q meter.Quota) bool { return q.Kind.Calendar() || q.Per > longFrom }
 
-// A leaseGate lets calls spend only what the ledger already counts as possibly
-// spent, so that a crash gains nothing.
-type leaseGate struct {
-	untimed
-	limiter         *Limiter
-	gate            *quotaGate
-	spent, covered  int64 // running totals
-	wanted          int64 // the cost of the call that waits
+// records is what a limit has in the ledger, beside the leases of its gates.
+type records struct {
+	book    *leaseBook
+	counted bool
+	blanket lease
+	widest  int64 // of the blankets so far: what they allowed may outlast a share that shrinks
+	// inherited is the blanket lease that the last process left behind, which each
+	// new gate must assume was used.
+	inherited meter.Lease
+	lastSpent meter.Now
+}
+
+// A lease is the record of one gate, or a limit's blanket. It is on a call's route,
+// as a gate that never opens, only while it falls short of that call.
+type lease struct {
+	limit *limit
+	gate  *quotaGate // nil for the blanket
+	// held is what the ledger is sure to have, and asked what is being written.
+	held, asked     terms
+	spent           int64 // the running total that a counted lease bounds
+	wanted          int64 // the cost of the costliest call that waits
 	queued, writing bool
+	stored          bool // the ledger may have a record
 }
 
-// leaseBook is the queue of writes to the ledger. One goroutine serves it while
-// it is not empty, so each gate is in it at most once.
-type leaseBook struct {
-	queue   []*leaseGate
-	drops   []ledger.Entry
-	drained chan struct{} // closed as the goroutine ends; nil while there is none
-	err     error         // of the last write that failed
-	retryAt time.Duration
+// terms say what a lease allows.
+type terms struct {
+	// units is a running total if the lease is counted. Otherwise it is the most that
+	// may be outstanding under the blanket, or may leave at once under a gate's own.
+	units int64
+	until time.Duration // of a timed lease
+	rule  *meter.Rule   // whose pace a gate's timed lease allows
 }
 
-func (g *leaseGate) Level() line.Level      { return g.gate.Level() }
-func (g *leaseGate) busy() bool             { return g.queued || g.writing }
-func (g *leaseGate) covers(cost int64) bool { return cost <= g.covered-g.spent }
-
-func (g *leaseGate) block() int64 {
-	share := int64(g.gate.Rule().Share)
-	return max(share/leasesPerShare, min(share/100, 1))
-}
-
-func (g *leaseGate) ReadyAt(now meter.Now, cost, _ int64, _ int) time.Duration {
-	if g.covers(cost) {
-		return now.Mono
+// keepRecords begins or goes on with m's records, whose kind follows its window.
+func (m *limit) keepRecords(book *leaseBook) {
+	if m.records == nil {
+		m.records = &records{book: book, counted: long(m.quota), blanket: lease{limit: m}}
 	}
-	g.wanted = max(g.wanted, cost)
-	g.renew(now)
-	return meter.Never
-}
-
-func (g *leaseGate) charge(now meter.Now, cost int64, _ uint64) {
-	g.spent += cost
-	if 2*(g.covered-g.spent) < g.block() {
-		g.renew(now)
-	}
-}
-
-func (g *leaseGate) refusal(meter.Now) Refusal {
-	err := cmp.Or(g.limiter.leases.err, errSlowStore)
-	return Refusal{Cause: StoreFailed, Limit: g.gate.limit.name.Limit, RetryAfter: retryWriteIn, Err: err}
-}
-
-func (g *leaseGate) renew(now meter.Now) {
-	book := &g.limiter.leases
-	if g.busy() || now.Mono < book.retryAt {
+	if m.records.counted == long(m.quota) {
 		return
 	}
-	g.queued, book.queue = true, append(book.queue, g)
-	if book.drained == nil {
-		book.drained = make(chan struct{})
-		go g.limiter.writeLeases()
-	}
-}
-
-func (g *leaseGate) entry(now meter.Now, lease int64) ledger.Entry {
-	q := g.gate
-	return ledger.Entry{Name: q.limit.name, Scope: q.id,
-		Record: &ledger.Record{Calendar: q.Rule().Kind.Calendar(), Lease: lease, State: q.Save(now)}}
-}
-
-// dropLease deletes a forgotten scope's record along with the next write.
-func (l *Limiter) dropLease(g *quotaGate) {
-	if g.lease != nil && len(l.leases.drops) < l.opts.MaxScopes {
-		l.leases.drops = append(l.leases.drops, ledger.Entry{Name: g.limit.name, Scope: g.id})
-	}
-}
-
-func (l *Limiter) writeLeases() {
-	for {
-		gates, covers, entries := l.takeLeases()
-		if len(gates) == 0 {
-			return
-		}
-		err := l.opts.Ledger.Save(entries)
-		l.grantLeases(gates, covers, err)
-		if err != nil {
-			l.opts.OnFault(writeFailed(err))
+	m.records.counted = long(m.quota)
+	for _, g := range m.gates() {
+		if old := g.lease; old != nil { // terms of one kind mean nothing in the other
+			g.lease = &lease{limit: m, gate: g, stored: old.stored}
 		}
 	}
 }
 
-func (l *Limiter) takeLeases() (gates []*leaseGate, covers []int64, entries []ledger.Entry) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.leases.queue) == 0 || l.closed {
-		close(l.leases.drained)
-		l.leases.drained = nil
-		return nil, nil, nil
-	}
-	now := l.clock()
-	gates, entries, l.leases.queue, l.leases.drops = l.leases.queue, l.leases.drops, nil, nil
-	for _, g := range gates {
-		lease := max(g.block(), g.wanted)
-		// Either record may be the one that survives, and the calls that leave
-		// during the write must not spend what the waiter needs.
-		g.covered = min(g.covered, g.spent+lease-g.wanted)
-		g.queued, g.writing, g.wanted = false, true, 0
-		covers, entries = append(covers, g.spent+lease), append(entries, g.entry(now, lease))
-	}
-	return gates, covers, entries
-}
-
-func (l *Limiter) grantLeases(gates []*leaseGate, covers []int64, err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := l.clock()
-	for i, g := range gates {
-		if g.writing = false; err == nil {
-			g.covered = covers[i]
+// restore gives a new limit what the ledger had of it.
+func (m *limit) restore(now meter.Now, saved map[uint64]ledger.Record) {
+	for subject, record := range saved {
+		switch {
+		case record.Calendar != m.quota.Kind.Calendar():
+		case subject == ledger.Blanket:
+			m.records.inherited, m.records.lastSpent, m.records.blanket.stored = record.Lease, record.LastSpent(now), true
+		case (subject == 0) == (m.subjects == nil):
+			g := m.newGate(now, subject)
+			g.Restore(now, record.State, record.Lease)
+			g.ownLease().stored = true
 		}
-		l.line.Poke(g)
 	}
-	if l.leases.err = err; err != nil {
-		l.leases.retryAt = now.Mono + retryWriteIn
+	if m.stillInherits(now) {
+		m.records.widest = m.records.inherited.Units
 	}
-	l.dispatch(now)
-	l.reroute(now, (*Request).impatient) // others may have taken their permits
+	for _, g := range m.gates() {
+		g.inherit(now)
+	}
 }
 
-// awaitWriter is bounded, since the store may hang, and the writer may be the
-// one that is closing the guard, from OnFault.
-func (l *Limiter) awaitWriter() (ended bool) {
-	l.mu.Lock()
-	drained := l.leases.drained
-	l.mu.Unlock()
-	if drained == nil {
-		return true
-	}
-	timer := time.NewTimer(diskPatience)
-	defer timer.Stop()
-	select {
-	case <-drained:
-		return true
-	case <-timer.C:
+// stillInherits reports whether the last process's blanket may count against a new gate.
+func (m *limit) stillInherits(now meter.Now) bool {
+	r := m.records
+	if r == nil || r.inherited.Units == 0 {
 		return false
 	}
+	return now.Mono-r.lastSpent.Mono < max(2*m.quota.Span(), meter.Seconds(float64(r.inherited.Units)/m.rule.Rate))
 }
 
-// settleLeases gives back what is left of each lease, once no call can leave.
-func (l *Limiter) settleLeases() error {
-	if !l.awaitWriter() {
-		return writeFailed(errSlowStore)
+func (g *quotaGate) inherit(now meter.Now) {
+	if m := g.limit; m.stillInherits(now) {
+		g.Assume(now, m.records.lastSpent, m.records.inherited.Units)
 	}
-	l.mu.Lock()
-	now, entries := l.clock(), l.leases.drops
-	l.leases.drops = nil
-	for _, m := range l.limits {
-		if !m.durable {
-			continue
+}
+
+func (g *quotaGate) ownLease() *lease {
+	if g.lease == nil {
+		g.lease = &lease{limit: g.limit, gate: g}
+	}
+	return g.lease
+}
+
+// leaseToAwait returns the lease that must be written before cost may leave, or nil.
+func (g *quotaGate) leaseToAwait(now meter.Now, cost int64, hasty bool) *lease {
+	r := g.limit.records
+	switch {
+	case r == nil:
+	case r.counted:
+		if own := g.ownLease(); cost > own.held.units-own.spent {
+			return own
 		}
-		for _, g := range m.gates() {
-			if g.lease != nil && g.lease.covered > 0 {
-				entries = append(entries, g.lease.entry(now, 0))
-			}
+	case !hasty && !r.book.ailing():
+		if timed, covers := g.timedLease(now, cost, cost); !covers {
+			return timed
 		}
-	}
-	l.mu.Unlock()
-	if len(entries) == 0 {
-		return nil
-	}
-	if err := l.opts.Ledger.Save(entries); err != nil {
-		return writeFailed(err)
 	}
 	return nil
 }
 
-func writeFailed(err error) error { return fmt.Errorf("recording what a limit has spent: %w", err) }
+// timedLease returns the lease that a call of that cost draws on, and whether it
+// covers the call. Uncharged is the part of the cost that the meter is yet to count.
+func (g *quotaGate) timedLease(now meter.Now, cost, uncharged int64) (_ *lease, covers bool) {
+	blanket, own := &g.limit.records.blanket, g.lease
+	ownCovers := own != nil && now.Mono < own.held.until && own.held.rule == g.Rule() && cost <= own.held.units
+	outstanding := g.Outstanding(now)
+	if uncharged > g.Rule().Half()-outstanding {
+		return g.ownLease(), ownCovers
+	}
+	return blanket, ownCovers || now.Mono < blanket.held.until && outstanding+uncharged <= blanket.held.units
+}
+
+// spendLease follows a charge, and renews the lease before the next call has to wait.
+func (g *quotaGate) spendLease(now meter.Now, cost int64) {
+	r := g.limit.records
+	if r.counted {
+		own := g.ownLease()
+		if own.spent += cost; 2*(own.held.units-own.spent) < own.block() {
+			r.book.renew(now, own)
+		}
+	} else if timed, covers := g.timedLease(now, cost, 0); !covers || timed.held.until-now.Mono < leaseTerm/3 {
+		timed.await(now, cost, meter.Never)
+	}
+}
+
+// block is the size of a counted lease.
+func (e *lease) block() int64 {
+	share := int64(e.limit.rule.Share)
+	return max(share/leasesPerShare, min(share/100, 1))
+}
+
+// ask begins a write, and returns the record. Either the old record or the new may be
+// the one that a crash leaves, so the calls that go meanwhile must keep to both.
+func (e *lease) ask(now meter.Now) ledger.Entry {
+	rule, until := e.limit.rule, now.Wall+int64(leaseTerm)
+	var saved meter.Lease
+	switch {
+	case e.gate == nil:
+		r := e.limit.records
+		r.widest = max(r.widest, rule.Half())
+		saved = meter.Lease{Units: r.widest, Until: until}
+		e.asked = terms{units: rule.Half(), until: now.Mono + leaseTerm}
+	case e.limit.records.counted:
+		saved.Units = max(e.block(), e.wanted)
+		// Those calls must also leave the waiter what it needs.
+		e.held.units = min(e.held.units, e.spent+saved.Units-e.wanted)
+		e.asked = terms{units: e.spent + saved.Units}
+	default:
+		saved = meter.Lease{Units: max(rule.Depth(), e.wanted), Pace: rule.Rate, Until: until}
+		e.asked = terms{units: saved.Units, until: now.Mono + leaseTerm, rule: rule}
+	}
+	if !e.limit.records.counted {
+		e.held.units = min(e.held.units, e.asked.units)
+	}
+	e.queued, e.writing, e.stored, e.wanted = false, true, true, 0
+	return e.entry(now, saved)
+}
+
+func (e *lease) entry(now meter.Now, saved meter.Lease) ledger.Entry {
+	record := &ledger.Record{Calendar: e.limit.quota.Kind.Calendar(), Lease: saved, State: meter.State{At: now.Wall}}
+	if e.gate != nil {
+		e.gate.followRule(now)
+		record.State = e.gate.Save(now)
+	}
+	entry := e.deletion()
+	entry.Record = record
+	return entry
+}
+
+func (e *lease) deletion() ledger.Entry {
+	if e.gate == nil {
+		return ledger.Entry{Name: e.limit.name, Subject: ledger.Blanket}
+	}
+	return ledger.Entry{Name: e.limit.name, Subject: e.gate.subject}
+}
+
+// exactEntries returns what replaces m's leases once no call can leave. The blanket
+// comes last, so that it stands until all that it covered is written.
+func (m *limit) exactEntries(now meter.Now) (entries []ledger.Entry) {
+	r := m.records
+	for _, g := range m.gates() {
+		switch stored := g.lease != nil && g.lease.stored; {
+		case g.IdleAt(now) > now.Mono || stored && r.counted:
+			entries = append(entries, g.ownLease().entry(now, meter.Lease{}))
+		case stored:
+			entries = append(entries, g.lease.deletion())
+		}
+	}
+	switch {
+	case m.subjects != nil && m.stillInherits(now): // for the subjects that this process never saw
+		entries = append(entries, r.blanket.entry(now, meter.Lease{Units: r.inherited.Units, Until: r.lastSpent.Wall}))
+	case r.blanket.stored:
+		entries = append(entries, r.blanket.deletion())
+	}
+	return entries
+}
+
+func (e *lease) busy() bool { return e.queued || e.writing }
+
+func (e *lease) Level() line.Level { return e.limit.level() }
+
+func (*lease) ReadyAt(meter.Now, int64, int64, int) time.Duration { return meter.Never }
+
+func (e *lease) await(now meter.Now, cost int64, _ time.Duration) {
+	e.wanted = max(e.wanted, cost)
+	e.limit.records.book.renew(now, e)
+}
+
+func (*lease) charge(meter.Now, int64, uint64) {} // no call passes it
+
+func (e *lease) refusal(meter.Now) Refusal {
+	return Refusal{Cause: StoreFailed, Limit: e.limit.name.Limit, RetryAfter: retryWriteIn, Err: cmp.Or(e.limit.records.book.err, errSlowStore)}
+}

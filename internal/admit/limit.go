@@ -1,45 +1,62 @@
 package admit
 
 import (
-	"hash/maphash"
-	"math/bits"
+	"maps"
+	"slices"
 	"time"
-
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/sluice/sluice/internal/admit/learn"
 	"github.com/sluice/sluice/internal/admit/ledger"
 	"github.com/sluice/sluice/internal/admit/line"
 	"github.com/sluice/sluice/internal/admit/meter"
-	"github.com/sluice/sluice/internal/admit/tally"
+	"github.com/sluice/sluice/internal/minheap"
 )
 
-// A limit is one configured quota, with a gate for each of its scopes.
+// A limit is one configured quota. It has one gate or, if it is kept by account or
+// by endpoint, a gate for each subject: each account, endpoint or pair.
 type limit struct {
-	name                  ledger.Name
-	quota                 meter.Quota
-	endpoints             map[string]bool // nil for all
+	sole     *quotaGate
+	subjects *subjects
+	// rule is this instance's share. The sole gate always follows it, and a
+	// subject's from when it is next used.
+	rule *meter.Rule
+	unit meter.Unit
+	// needsVetting says that the limit may refuse a call that its pace would allow.
+	needsVetting          bool
 	byAccount, byEndpoint bool
-	durable               bool
+	endpoints             []string // sorted; nil for all
 
-	rule      *meter.Rule
+	name      ledger.Name
+	quota     meter.Quota
+	linked    []meter.Quota // see meter.NewRule
 	ruleUntil time.Duration
+	// unchangedFrom is the first serial that was charged as the limit now stands.
+	unchangedFrom uint64
 
-	sole *quotaGate // unless scoped
-	// scoped is keyed by hash, to keep it small. Scopes that collide share a
-	// quota, which errs on the safe side.
-	scoped  *simplelru.LRU[uint64, *quotaGate]
-	trimmer *time.Timer // set while some scope is bulky
+	records *records // nil without a ledger
+	usage   usage
 
-	spent       tally.Seconds
-	waited      time.Duration
 	throttled   suspects
 	blamedUntil time.Duration
-	// lastSlowed is the scope whose learned rate the statistics show.
+	// lastSlowed is the subject whose learned rate the statistics show.
 	lastSlowed *quotaGate
 }
 
-func (m *limit) covers(endpoint string) bool { return m.endpoints == nil || m.endpoints[endpoint] }
+func (m *limit) covers(endpoint string) bool { return m.endpoints == nil || m.lists(endpoint) }
+
+func (m *limit) lists(endpoint string) bool {
+	if len(m.endpoints) <= 8 { // a few tests for equality beat a search
+		return slices.Contains(m.endpoints, endpoint)
+	}
+	_, found := slices.BinarySearch(m.endpoints, endpoint)
+	return found
+}
+
+// overlaps reports whether one call can meet both limits.
+func (m *limit) overlaps(other *limit) bool {
+	return (m.name.Key == "" || other.name.Key == "" || m.name.Key == other.name.Key) &&
+		(m.endpoints == nil || slices.ContainsFunc(m.endpoints, other.covers))
+}
 
 func (m *limit) level() line.Level {
 	switch {
@@ -49,6 +66,17 @@ func (m *limit) level() line.Level {
 		return line.Endpoint
 	}
 	return line.Group
+}
+
+// breadth orders the limits of one level by how many calls share them.
+func (m *limit) breadth() (b int) {
+	if m.endpoints == nil {
+		b += 2
+	}
+	if m.name.Key == "" {
+		b++
+	}
+	return b
 }
 
 // scope is the narrowest scope that holds all the calls of one gate.
@@ -64,115 +92,31 @@ func (m *limit) scope() Scope {
 	return ScopeApp
 }
 
-// gateOf returns the gate of r at m, or nil if m tracks all that it may.
-func (l *Limiter) gateOf(now meter.Now, m *limit, r *Request) *quotaGate {
-	g := m.sole
-	if g == nil {
-		id := l.scopeHash(m, r)
-		var known bool
-		if g, known = m.scoped.Peek(id); !known {
-			if !l.makeRoom(now, m) {
-				return nil
-			}
-			g = l.newGate(now, m, id)
-		}
-		g.lastUsed = now.Mono
-		if m.trimmer == nil && g.Bulky() {
-			l.trimLater(m)
-		}
-	}
-	if g.Rule() != m.rule || m.durable && g.lease == nil {
-		l.updateGate(now, g)
-	}
-	return g
-}
-
-func (l *Limiter) newGate(now meter.Now, m *limit, id uint64) *quotaGate {
-	g := &quotaGate{limit: m, id: id, lastUsed: now.Mono}
-	l.updateGate(now, g)
-	if m.scoped == nil {
-		m.sole = g
-	} else {
-		m.scoped.Add(id, g)
-	}
-	return g
-}
-
-func (l *Limiter) updateGate(now meter.Now, g *quotaGate) {
-	if g.Rule() != g.limit.rule {
-		g.Follow(now, g.limit.rule)
-	}
-	if g.limit.durable && g.lease == nil {
-		g.lease = &leaseGate{limiter: l, gate: g}
-	}
-}
-
-func (l *Limiter) scopeHash(m *limit, r *Request) uint64 {
-	var endpoint, account string
-	if m.byEndpoint {
-		endpoint = r.Endpoint
-	}
-	if m.byAccount {
-		account = r.Account
-	}
-	if l.opts.Ledger != nil { // it must mean the same after a restart
-		return ledger.Scope(endpoint, account)
-	}
-	return maphash.String(l.seed, account) ^ bits.RotateLeft64(maphash.String(l.seed, endpoint), 1)
-}
-
-const (
-	// keepIdle spares a scope that returns soon the cost of being made again.
-	keepIdle = time.Minute
-	// evictTries bounds the search for an idle scope.
-	evictTries = 8
-)
-
-// makeRoom forgets scopes that are as good as new, and reports whether another
-// fits. Forgetting a drained one would hand it a fresh quota.
-func (l *Limiter) makeRoom(now meter.Now, m *limit) bool {
-	for tries := range evictTries {
-		full := m.scoped.Len() >= l.opts.MaxScopes
-		id, g, ok := m.scoped.GetOldest()
-		if !ok || !full && tries >= 2 {
-			break
-		}
-		if (full || now.Mono-g.lastUsed > keepIdle) && l.idle(now, g) {
-			m.scoped.Remove(id)
-			l.dropLease(g)
-		} else {
-			m.scoped.Get(id) // to the back
-		}
-	}
-	return m.scoped.Len() < l.opts.MaxScopes
-}
-
-func (l *Limiter) idle(now meter.Now, g *quotaGate) bool {
-	if g.lease != nil && (g.lease.busy() || l.line.Knows(g.lease)) {
-		return false
-	}
-	return g.slowed(now) == nil && !l.line.Knows(g) && g.Idle(now)
-}
-
 // gates returns every gate of m.
 func (m *limit) gates() []*quotaGate {
-	if m.scoped == nil {
+	if m.subjects == nil {
 		return []*quotaGate{m.sole}
 	}
-	return m.scoped.Values()
+	return slices.Collect(maps.Values(m.subjects.gates))
 }
 
-// A quotaGate is one scope of a limit.
+// A quotaGate is one limit's meter for one subject.
 type quotaGate struct {
 	meter.Meter
-	limit    *limit
-	id       uint64
-	lastUsed time.Duration
-	learned  *learn.Rate
-	lease    *leaseGate
+	limit   *limit
+	learned *learn.Rate
+	lease   *lease // made when the gate first needs a record of its own
+	subject uint64
+	slot    minheap.Slot
 }
 
 func (g *quotaGate) Level() line.Level { return g.limit.level() }
+
+func (g *quotaGate) followRule(now meter.Now) {
+	if g.Rule() != g.limit.rule {
+		g.Follow(now, g.limit.rule)
+	}
+}
 
 // slowed returns the learned rate, if one is still remembered.
 func (g *quotaGate) slowed(now meter.Now) *learn.Rate {
@@ -193,8 +137,11 @@ func (g *quotaGate) ReadyAt(now meter.Now, cost, ahead int64, _ int) time.Durati
 	return at
 }
 
-func (g *quotaGate) Expect(now meter.Now, due time.Duration) {
-	g.Meter.Expect(now, due)
+func (g *quotaGate) await(now meter.Now, _ int64, due time.Duration) {
+	if due == meter.Never {
+		return
+	}
+	g.Expect(now, due)
 	if g.learned != nil {
 		g.learned.Expect(now.Mono, due)
 	}
@@ -202,12 +149,35 @@ func (g *quotaGate) Expect(now meter.Now, due time.Duration) {
 
 func (g *quotaGate) charge(now meter.Now, cost int64, _ uint64) {
 	g.Charge(now, cost)
-	g.limit.spent.Add(now.Mono, uint64(cost))
+	g.limit.usage.spent.Add(now.Mono, uint64(cost))
 	if g.learned != nil {
 		g.learned.Charge(now.Mono, cost, g.Rule().Rate)
+	}
+	if g.limit.records != nil {
+		g.spendLease(now, cost)
+	}
+}
+
+// amend corrects what p was charged here. If the limit has changed since, that charge
+// cannot be found: then a refund is lost, and a top-up is charged afresh.
+func (g *quotaGate) amend(now meter.Now, p *Permit, charged, actual int64) {
+	switch unchanged := p.serial >= g.limit.unchangedFrom; {
+	case unchanged && actual < charged:
+		g.Amend(now, p.at, charged, actual)
+		if g.learned != nil {
+			g.learned.Refund(now.Mono, p.at.Mono, charged-actual)
+		}
+	case unchanged:
+		g.Amend(now, p.at, charged, actual)
+		g.limit.usage.spent.Add(now.Mono, uint64(actual-charged))
+		if g.limit.records != nil {
+			g.spendLease(now, actual-charged)
+		}
+	case actual > charged:
+		g.charge(now, actual-charged, 0)
 	}
 }
 
 func (g *quotaGate) refusal(meter.Now) Refusal {
-	return Refusal{Scope: g.limit.scope(), Limit: g.limit.name.Limit}
+	return Refusal{Cause: Limited, Scope: g.limit.scope(), Limit: g.limit.name.Limit}
 }

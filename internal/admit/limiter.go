@@ -1,22 +1,26 @@
-// Package admit decides when each call may leave. It checks and charges all of
-// a call's limits, pauses and breakers in one step, under one lock, with the
-// clock read inside it. No code of the user's runs under that lock.
+// Package admit decides when each call may leave.
+//
+// Acquire is the one way in. It lists the gates on the call's route: its limits,
+// what the provider has said about its scopes, the fleet, a slot and the ledger.
+// The line decides whether the call may pass them all now. If so they are all
+// charged and the call has a Permit; if not it waits in the line, or is refused.
+// Permit.Finish is the one way out, and everything that learns from a call hangs on it.
+//
+// One mutex guards all of this, and the clock is read inside it, so that no call
+// is judged by a time that has passed. Methods of Limiter that need it end in
+// Locked. The parts, and the packages below this one, have no locks of their own
+// and are used only under it. No code of the user's runs under it.
 package admit
 
 import (
 	"hash/maphash"
-	"math"
 	"sync"
 	"time"
-
-	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/sluice/sluice/internal/admit/breaker"
 	"github.com/sluice/sluice/internal/admit/fleet"
 	"github.com/sluice/sluice/internal/admit/ledger"
-	"github.com/sluice/sluice/internal/admit/line"
 	"github.com/sluice/sluice/internal/admit/meter"
-	"github.com/sluice/sluice/internal/admit/tally"
 )
 
 // Options are the settings that never change.
@@ -25,117 +29,84 @@ type Options struct {
 	Breaker                            breaker.Policy
 	Settle                             time.Duration
 	Discovered                         bool
-	// Ledger, if not nil, records the spending of long limits. OnFault is told
-	// when it fails.
+	// Ledger, if not nil, records what the limits spend. OnFault is told when it
+	// fails, with no lock held, and must return.
 	Ledger  *ledger.Ledger
 	OnFault func(error)
 }
 
 // A Limiter is safe for concurrent use. It needs a Plan before its first call.
 type Limiter struct {
-	opts  Options
-	began time.Time
-	seed  maphash.Seed
-
 	mu        sync.Mutex
 	closed    bool
-	needsWall bool
 	shedBelow int
-	keys      []*key // one nameless key if none is configured
-	limits    []*limit
-	fleet     fleet.View
-	reseatAt  time.Duration // when the shares next change
+	clock     clock
+	route     route // scratch, valid until the next findRouteLocked
 
-	line     line.Line[gate]
-	timer    *time.Timer
-	timerAt  time.Duration
-	route    []gate // scratch, valid until the next findRoute
-	slots    slotGate
-	settling settleGate
-
-	scopes     *simplelru.LRU[scopeID, *scopeGate]
-	scopeKinds [scopeKinds]int // how many of each are in scopes
-	breakers   *simplelru.LRU[string, *breaker.Breaker]
-	leases     leaseBook
-
-	counts              Counts
-	endpoints, accounts tally.Busiest
-	minuteEnds          time.Duration
+	keys     keyring
+	meters   meters
+	waiting  waiting
+	slots    slots
+	stats    statistics
+	learning learning
+	leases   leaseBook
 }
 
 // New returns a limiter with no plan.
 func New(opts Options) *Limiter {
 	l := &Limiter{
-		opts:     opts,
-		began:    time.Now(),
-		seed:     maphash.MakeSeed(),
-		fleet:    fleet.NewView(opts.Settle, opts.Discovered),
-		timerAt:  meter.Never,
-		slots:    slotGate{most: opts.MaxInFlight},
-		breakers: newLRU[string, *breaker.Breaker](opts.MaxScopes, nil),
+		clock:   clock{began: time.Now()},
+		slots:   slots{most: opts.MaxInFlight},
+		waiting: waiting{most: opts.MaxWaiters, timerAt: meter.Never},
+		leases:  leaseBook{ledger: opts.Ledger, onFault: opts.OnFault, maxDrops: opts.MaxScopes},
 	}
-	l.settling.fleet = &l.fleet
-	l.scopes = newLRU(opts.MaxScopes, func(id scopeID, _ *scopeGate) { l.scopeKinds[id.scope]-- })
+	l.waiting.ring, l.leases.serve = l.ring, l.writeLeases
+	l.meters = meters{
+		fleet:       fleetGate{fleet.NewView(opts.Settle, opts.Discovered)},
+		maxSubjects: opts.MaxScopes, seed: maphash.MakeSeed(),
+		line: &l.waiting.Line, leases: &l.leases, trim: l.trim,
+	}
+	l.learning.init(opts.Breaker, opts.MaxScopes, &l.waiting.Line)
 	return l
 }
 
-func newLRU[K comparable, V any](size int, onEvict func(K, V)) *simplelru.LRU[K, V] {
-	lru, err := simplelru.NewLRU(size, onEvict)
-	if err != nil {
-		panic(err) // only for a size below 1, which the config refuses
-	}
-	return lru
+// A clock reads the wall time only when some rule needs it, since that costs as
+// much again.
+type clock struct {
+	began     time.Time
+	needsWall bool
 }
 
-const unbounded = math.MaxInt
-
-// The wall clock costs as much again to read, so it is read only when needed.
-func (l *Limiter) clock() meter.Now {
-	if l.needsWall {
-		t := time.Now()
-		return meter.Now{Mono: t.Sub(l.began), Wall: t.UnixNano()}
+func (c *clock) now() meter.Now {
+	if c.needsWall {
+		return c.withWall()
 	}
-	return meter.Now{Mono: time.Since(l.began)}
+	return meter.Now{Mono: time.Since(c.began)}
 }
 
-// catchUp reads the clock and does what is due, so that nobody gets ahead of a
+func (c *clock) withWall() meter.Now {
+	t := time.Now()
+	return meter.Now{Mono: t.Sub(c.began), Wall: t.UnixNano()}
+}
+
+// nowLocked reads the clock and does what is due, so that nobody gets ahead of a
 // waiter whose timer is late.
-func (l *Limiter) catchUp() meter.Now {
-	now := l.clock()
-	if now.Mono >= l.reseatAt {
-		l.reseat(false)
-		now = l.clock()
+func (l *Limiter) nowLocked() meter.Now {
+	now := l.clock.now()
+	if now.Mono >= l.meters.reshareAt {
+		l.reshareLocked(false)
+		now = l.clock.now()
 	}
-	if now.Mono >= l.timerAt {
-		l.dispatch(now)
+	if due := l.waiting.timerAt; now.Mono >= due {
+		l.dispatchLocked(meter.Now{Mono: now.Mono, Wall: now.Wall, Late: now.Mono - due})
 	}
 	return now
-}
-
-// dispatch admits the waiters that can leave, and sets the timer for the rest.
-func (l *Limiter) dispatch(now meter.Now) {
-	next := l.line.Dispatch(now)
-	if l.line.Len() > 0 {
-		next = min(next, l.reseatAt)
-	}
-	if next == l.timerAt {
-		return
-	}
-	l.timerAt = next
-	switch {
-	case next == meter.Never:
-		l.timer.Stop()
-	case l.timer == nil:
-		l.timer = time.AfterFunc(next-now.Mono, l.ring)
-	default:
-		l.timer.Reset(next - now.Mono)
-	}
 }
 
 func (l *Limiter) ring() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.catchUp()
+	l.nowLocked()
 }
 
 // Close refuses the waiters and all later calls, and writes the exact spending
@@ -143,8 +114,8 @@ func (l *Limiter) ring() {
 func (l *Limiter) Close() error {
 	l.mu.Lock()
 	l.closed = true
-	l.stopTrimming()
-	l.reroute(l.clock(), everyone)
+	l.meters.stopTrimming()
+	l.rerouteLocked(l.clock.now(), everyone)
 	l.mu.Unlock()
-	return l.settleLeases()
+	return l.returnLeases()
 }

@@ -1,37 +1,30 @@
 package admit
 
-import "time"
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/admit/meter"
+)
 
 // Critical is the highest priority.
 const Critical = 2
 
-// A Request asks for one permit, and holds the answer.
+// A Request asks for one permit. Acquire does not change it.
 type Request struct {
 	Endpoint, Account string
-	Cost              int64
+	Cost              meter.Cost
 	Priority          int
 	// MaxWait is zero or less for a call that will not wait.
 	MaxWait time.Duration
-	// Awaited says that Done will follow. Only such calls meet the breakers and
-	// take a slot.
-	Awaited bool
-	Retry   bool
-	Handle  *Handle
+	// Attempt says that Finish will follow. Only attempts meet the breakers and
+	// take a slot, since nothing tells when any other call ends.
+	Attempt bool
+	// Repeat says that the call has asked before, and Retry that it was sent then.
+	Repeat, Retry bool
+	Handle        *Handle
 
-	// Refusal says why Acquire returned false.
-	Refusal Refusal
-
-	key    *key
-	serial uint64
-	sent   time.Duration
-}
-
-// Key names the app key of the last permit.
-func (r *Request) Key() string {
-	if r.key == nil {
-		return ""
-	}
-	return r.key.name
+	// hasty says that the call has no time to wait for a record that it can do without.
+	hasty bool
 }
 
 // impatient reports whether r waits for nothing but the ledger.
@@ -39,11 +32,11 @@ func (r *Request) impatient() bool { return r.MaxWait <= 0 }
 
 // A Handle follows a request from another goroutine.
 type Handle struct {
-	// OnDelay is called, with no lock held, when the request begins to wait.
-	OnDelay func(expected time.Duration)
-	// Delay says what holds the request up. Only OnDelay may read it.
-	Delay Refusal
+	// OnDelay is called, with no lock held, when the request begins to wait. It is
+	// given the refusal that a caller in a hurry would get.
+	OnDelay func(expected time.Duration, why Refusal)
 
+	// The limiter's lock guards these.
 	priority int
 	ticket   *ticket
 }
@@ -53,10 +46,12 @@ type Cause int8
 
 // The causes.
 const (
-	Limited Cause = iota
+	None Cause = iota
+	Limited
+	NoSlot
 	Paused
 	Shed
-	Spent
+	Exhausted
 	BreakerOpen
 	Closed
 	Canceled
@@ -64,7 +59,7 @@ const (
 	StoreFailed
 )
 
-// A Refusal says why a call may not leave.
+// A Refusal says why a call may not leave. The zero Refusal is none.
 type Refusal struct {
 	Cause Cause
 	// Scope is which other calls would meet the same refusal.
@@ -72,11 +67,6 @@ type Refusal struct {
 	Limit      string
 	RetryAfter time.Duration
 	Err        error
-}
-
-func (r *Request) refuse(why Refusal) bool {
-	r.Refusal = why
-	return false
 }
 
 // A Scope is a set of calls, within one app key.

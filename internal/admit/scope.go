@@ -25,59 +25,26 @@ func idOf(s Scope, key, endpoint, account string) scopeID {
 	return id
 }
 
-func (id scopeID) holds(r *Request) bool { return id == idOf(id.scope, r.Key(), r.Endpoint, r.Account) }
+func (id scopeID) holds(t *ticket) bool {
+	return id == idOf(id.scope, t.key.name, t.request.Endpoint, t.request.Account)
+}
 
 // A scopeGate holds what the provider has said about one scope.
 type scopeGate struct {
-	id          scopeID
-	pausedUntil time.Duration
-	spentUntil  time.Duration // calls are refused before this, and do not wait
-	learned     *learn.Rate
-	allowance   learn.Allowance
+	id             scopeID
+	pausedUntil    time.Duration
+	exhaustedUntil time.Duration // calls are refused before this, and do not wait
+	learned        *learn.Rate
+	allowance      learn.Allowance
 
 	throttles breaker.Breaker
 	counted   uint64 // calls up to this one left before the last throttle was counted
 }
 
-// scopesOf yields the scopes of a call that have a gate.
-func (l *Limiter) scopesOf(now meter.Now, key string, r *Request, yield func(*scopeGate)) {
-	for s := range scopeKinds {
-		if l.scopeKinds[s] == 0 {
-			continue
-		}
-		id := idOf(s, key, r.Endpoint, r.Account)
-		g, ok := l.scopes.Get(id)
-		switch {
-		case !ok:
-		case g.lapsed(now) && !l.line.Knows(g):
-			l.scopes.Remove(id)
-		default:
-			yield(g)
-		}
-	}
-}
-
-// scope returns the gate of a scope, making it if need be. At the bound, the
-// least recently used is forgotten, which costs at most one more throttle.
-func (l *Limiter) scope(now meter.Now, id scopeID) *scopeGate {
-	g, ok := l.scopes.Get(id)
-	if ok {
-		return g
-	}
-	for range 2 {
-		if _, oldest, ok := l.scopes.GetOldest(); ok && oldest.lapsed(now) {
-			l.scopes.RemoveOldest()
-		}
-	}
-	g = &scopeGate{id: id}
-	l.scopeKinds[id.scope]++
-	l.scopes.Add(id, g)
-	return g
-}
-
 // runMemory is how long after its pause a scope's run of throttles is remembered.
 const runMemory = time.Minute
 
+// lapsed reports whether all that the provider said has run out.
 func (g *scopeGate) lapsed(now meter.Now) bool {
 	if g.learned != nil && g.learned.Forgotten(now.Mono) {
 		g.learned = nil
@@ -85,7 +52,7 @@ func (g *scopeGate) lapsed(now meter.Now) bool {
 	if state, _ := g.throttles.State(now.Mono); state == breaker.Open || g.throttles.Failures() > 0 && now.Mono < g.pausedUntil+runMemory {
 		return false
 	}
-	return g.learned == nil && now.Mono >= max(g.pausedUntil, g.spentUntil) && g.allowance.Lapsed(now.Mono)
+	return g.learned == nil && now.Mono >= max(g.pausedUntil, g.exhaustedUntil) && g.allowance.Lapsed(now.Mono)
 }
 
 func (g *scopeGate) Level() line.Level {
@@ -100,7 +67,7 @@ func (g *scopeGate) ReadyAt(now meter.Now, cost, ahead int64, priority int) time
 	return at
 }
 
-func (g *scopeGate) Expect(now meter.Now, due time.Duration) {
+func (g *scopeGate) await(now meter.Now, _ int64, due time.Duration) {
 	if g.learned != nil {
 		g.learned.Expect(now.Mono, due)
 	}
@@ -119,20 +86,31 @@ func (g *scopeGate) charge(now meter.Now, cost int64, serial uint64) {
 const providerLimit = "provider"
 
 func (g *scopeGate) refusal(now meter.Now) Refusal {
-	r := Refusal{Scope: g.id.scope, Limit: providerLimit}
+	r := Refusal{Cause: Limited, Scope: g.id.scope, Limit: providerLimit}
 	if now.Mono < g.pausedUntil {
 		r.Cause = Paused
 	}
 	return r
 }
 
-// shut reports whether the scope refuses r outright, and if so tells r why.
-func (g *scopeGate) shut(now meter.Now, r *Request) bool {
-	if now.Mono < g.spentUntil {
-		return !r.refuse(Refusal{Cause: Spent, Scope: g.id.scope, Limit: providerLimit, RetryAfter: g.spentUntil - now.Mono})
+// shut returns the refusal of a call that the scope turns away outright, if it does.
+func (g *scopeGate) shut(now meter.Now, attempt bool) Refusal {
+	if now.Mono < g.exhaustedUntil {
+		return Refusal{Cause: Exhausted, Scope: g.id.scope, Limit: providerLimit, RetryAfter: g.exhaustedUntil - now.Mono}
 	}
-	if _, wait := g.throttles.State(now.Mono); wait > 0 && r.Awaited {
-		return !r.refuse(Refusal{Cause: BreakerOpen, Scope: g.id.scope, RetryAfter: max(wait, g.pausedUntil-now.Mono)})
+	if _, wait := g.throttles.State(now.Mono); wait > 0 && attempt {
+		return Refusal{Cause: BreakerOpen, Scope: g.id.scope, RetryAfter: max(wait, g.pausedUntil-now.Mono)}
 	}
-	return false
+	return Refusal{}
+}
+
+// pause reports whether it lengthened the pause by enough to matter to waiters.
+func (g *scopeGate) pause(now meter.Now, d time.Duration, exhausted bool) bool {
+	until := &g.pausedUntil
+	if exhausted {
+		until = &g.exhaustedUntil
+	}
+	longer := now.Mono+d-d/10 > *until
+	*until = max(*until, now.Mono+d)
+	return longer
 }

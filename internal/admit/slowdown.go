@@ -7,37 +7,38 @@ import (
 	"github.com/sluice/sluice/internal/admit/meter"
 )
 
-// slowDown lowers the rate of the limit that a throttle points to or, if it
+// slowDownLocked lowers the rate of the limit that a throttle points to or, if it
 // points to none, that of the throttled scope alone.
-func (l *Limiter) slowDown(now meter.Now, r *Request, throttled *scopeGate) {
+func (l *Limiter) slowDownLocked(now meter.Now, p *Permit, throttled *scopeGate) {
 	scope := throttled.id.scope
 	var slowest, matching *quotaGate
-	for _, m := range r.key.limits {
-		if !m.covers(r.Endpoint) || m.quota.Kind.Calendar() {
+	for _, m := range p.key.limits {
+		if !m.covers(p.endpoint) || m.quota.Kind.Calendar() {
 			continue
 		}
-		g := l.gateOf(now, m, r)
+		g := l.meters.gateOf(now, m, p.endpoint, p.account)
 		if g == nil {
 			continue
 		}
 		if slowest == nil || m.rule.Rate < slowest.Rule().Rate {
 			slowest = g
 		}
-		if l.sharedByKeys(m) {
+		if l.keys.share(m) {
 			continue
 		}
 		if m.scope() == scope && (matching == nil || m.rule.Rate < matching.Rule().Rate) {
 			matching = g
 		}
 	}
-	if matching == nil && slowest != nil && scope == ScopeCall && !l.sharedByKeys(slowest.limit) && l.blames(now, slowest.limit, r) {
+	if matching == nil && slowest != nil && scope == ScopeCall && !l.keys.share(slowest.limit) && l.blamesLocked(now, slowest.limit, p) {
 		matching = slowest
 	}
 
-	learned, per, configured := &throttled.learned, time.Second, 0.0
+	learned, cost, per, configured := &throttled.learned, p.cost[meter.Requests], time.Second, 0.0
 	if matching != nil {
 		matching.slowed(now)
-		learned, slowest, matching.limit.lastSlowed = &matching.learned, matching, matching
+		learned, cost = &matching.learned, p.cost[matching.limit.unit]
+		slowest, matching.limit.lastSlowed = matching, matching
 	}
 	if slowest != nil {
 		per, configured = slowest.limit.quota.Per, slowest.Rule().Rate
@@ -45,21 +46,21 @@ func (l *Limiter) slowDown(now meter.Now, r *Request, throttled *scopeGate) {
 	if *learned == nil {
 		*learned = learn.NewRate(now.Mono, throttled.pausedUntil, per, configured)
 	} else {
-		(*learned).Throttled(now.Mono, r.sent, throttled.pausedUntil, r.Cost, configured)
+		(*learned).Throttled(now.Mono, p.at.Mono, throttled.pausedUntil, cost, configured)
 	}
 }
 
-// sharedByKeys reports whether slowing m would slow keys that were not throttled.
-func (l *Limiter) sharedByKeys(m *limit) bool { return len(l.keys) > 1 && m.name.Key == "" }
+// share reports whether slowing m would slow keys that were not throttled.
+func (keys keyring) share(m *limit) bool { return len(keys) > 1 && m.name.Key == "" }
 
-// blames reports whether a throttle that names no scope is taken to be m's. One
+// blamesLocked reports whether a throttle that names no scope is taken to be m's. One
 // account's throttle must not slow the others, so a limit that others share is
 // blamed only when several of them are throttled together.
-func (l *Limiter) blames(now meter.Now, m *limit, r *Request) bool {
-	if m.byAccount || now.Mono < m.blamedUntil || r.Account == "" && (m.scope() == ScopeEndpoint || l.endpoints.Len() <= 1) {
+func (l *Limiter) blamesLocked(now meter.Now, m *limit, p *Permit) bool {
+	if m.byAccount || now.Mono < m.blamedUntil || p.account == "" && (m.scope() == ScopeEndpoint || l.stats.endpoints.Len() <= 1) {
 		return true
 	}
-	if m.throttled.add(now.Mono, r.Endpoint, r.Account) {
+	if m.throttled.add(now.Mono, p.endpoint, p.account) {
 		m.blamedUntil = now.Mono + suspectFor
 	}
 	return now.Mono < m.blamedUntil

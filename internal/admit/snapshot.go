@@ -18,12 +18,6 @@ const (
 	busiest = 10
 )
 
-// Counts are running totals.
-type Counts struct {
-	Calls, Admitted, FirstAttempts, Retries, Throttles, Waits uint64
-	Waited                                                    time.Duration
-}
-
 // A Snapshot is the state of a Limiter.
 type Snapshot struct {
 	Counts
@@ -33,6 +27,7 @@ type Snapshot struct {
 	Pauses              []PauseState
 	Breakers            []BreakerState
 	Endpoints, Accounts []tally.Usage
+	Errors              map[tally.Sort]uint64
 	Keys                []KeyState
 	Fleet               FleetState
 }
@@ -53,7 +48,7 @@ type PauseState struct {
 	Scope                  Scope
 	Key, Endpoint, Account string
 	Left                   time.Duration
-	Spent                  bool
+	Exhausted              bool
 	Learned                float64
 }
 
@@ -84,20 +79,20 @@ type FleetState struct {
 func (l *Limiter) Counts() Counts {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.counts
+	return l.stats.Counts
 }
 
 // Fleet returns the instance's place in the fleet.
 func (l *Limiter) Fleet() FleetState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.fleetState(l.catchUp())
+	return l.fleetStateLocked(l.nowLocked())
 }
 
-func (l *Limiter) fleetState(now meter.Now) FleetState {
-	size, rank, failing := l.fleet.Latest()
-	f := FleetState{Size: int(size), Rank: int(rank), Divisor: int(size), Failing: failing, Ready: !l.closed && now.Mono >= l.fleet.ReadyAt()}
-	for _, m := range l.limits {
+func (l *Limiter) fleetStateLocked(now meter.Now) FleetState {
+	size, rank, failing := l.meters.fleet.view.Latest()
+	f := FleetState{Size: int(size), Rank: int(rank), Divisor: int(size), Failing: failing, Ready: !l.closed && now.Mono >= l.meters.fleet.view.ReadyAt()}
+	for _, m := range l.meters.limits {
 		f.Divisor, f.Weakened = max(f.Divisor, int(m.rule.Size)), f.Weakened || m.rule.Weakened
 	}
 	return f
@@ -117,19 +112,19 @@ func (l *Limiter) Snapshot() Snapshot {
 func (l *Limiter) snapshot() Snapshot {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := l.catchUp()
-	l.ageTallies(now)
+	now := l.nowLocked()
+	l.stats.age(now.Mono)
 	s := Snapshot{
-		Counts: l.counts, InFlight: l.slots.taken, Waiting: l.line.Counts(), Fleet: l.fleetState(now),
-		Endpoints: l.endpoints.Top(busiest), Accounts: l.accounts.Top(busiest),
+		Counts: l.stats.Counts, InFlight: l.slots.inUse(), Waiting: l.waiting.Counts(), Fleet: l.fleetStateLocked(now),
+		Endpoints: l.stats.endpoints.Top(busiest), Accounts: l.stats.accounts.Top(busiest), Errors: l.stats.errors.Counts(),
 	}
 	waiting := map[*limit]int{}
-	for w := range l.line.All {
+	for w := range l.waiting.All {
 		if g, ok := w.Client.(*ticket).bottleneck.(*quotaGate); ok {
 			waiting[g.limit]++
 		}
 	}
-	for _, m := range l.limits {
+	for _, m := range l.meters.limits {
 		s.Limits = append(s.Limits, m.state(now, waiting[m]))
 	}
 	for _, k := range l.keys {
@@ -137,11 +132,11 @@ func (l *Limiter) snapshot() Snapshot {
 			s.Keys = append(s.Keys, KeyState{k.name, k.background, k.admitted, now.Mono < k.benchedUntil})
 		}
 	}
-	for _, endpoint := range l.breakers.Keys() {
-		b, _ := l.breakers.Peek(endpoint)
+	for _, endpoint := range l.learning.breakers.Keys() {
+		b, _ := l.learning.breakers.Peek(endpoint)
 		s.addBreaker(now, b, BreakerState{Endpoint: endpoint})
 	}
-	for _, g := range l.scopes.Values() {
+	for _, g := range l.learning.scopes.Values() {
 		s.addScope(now, g)
 	}
 	return s
@@ -150,10 +145,10 @@ func (l *Limiter) snapshot() Snapshot {
 func (m *limit) state(now meter.Now, waiting int) LimitState {
 	s := LimitState{
 		Name: m.name, Share: m.rule.Share, Rate: m.rule.Rate, Learned: m.rule.Rate,
-		Recent: m.spent.Recent(now.Mono), Spent: m.spent.Total, Waited: m.waited, Waiting: waiting,
+		Recent: m.usage.spent.Recent(now.Mono), Spent: m.usage.spent.Total, Waited: m.usage.waited, Waiting: waiting,
 	}
-	if m.scoped != nil {
-		s.Scopes = m.scoped.Len()
+	if m.subjects != nil {
+		s.Scopes = len(m.subjects.gates)
 	} else if m.quota.Kind.Calendar() {
 		_, resetAt := m.sole.Room(now)
 		s.Used, s.Reset = m.sole.Used(now), resetAt-now.Mono
@@ -178,23 +173,13 @@ func (s *Snapshot) addScope(now meter.Now, g *scopeGate) {
 	if g.throttles.Failures() > 0 {
 		s.addBreaker(now, &g.throttles, BreakerState{Key: id.key, Endpoint: id.endpoint, Account: id.account, Throttled: true})
 	}
-	p := PauseState{Scope: id.scope, Key: id.key, Endpoint: id.endpoint, Account: id.account, Spent: now.Mono < g.spentUntil,
-		Left: max(g.pausedUntil, g.spentUntil, g.allowance.ReadyAt(now.Mono, true)) - now.Mono}
+	p := PauseState{Scope: id.scope, Key: id.key, Endpoint: id.endpoint, Account: id.account, Exhausted: now.Mono < g.exhaustedUntil,
+		Left: max(g.pausedUntil, g.exhaustedUntil, g.allowance.ReadyAt(now.Mono, true)) - now.Mono}
 	if g.learned != nil && !math.IsInf(g.learned.PerSecond(now.Mono), 1) {
 		p.Learned = g.learned.PerSecond(now.Mono)
 	}
 	if p.Left > 0 || p.Learned > 0 {
 		s.Pauses = append(s.Pauses, p)
-	}
-}
-
-// ageTallies halves the tallies for each minute that has passed.
-func (l *Limiter) ageTallies(now meter.Now) {
-	if now.Mono >= l.minuteEnds {
-		minutes := int64((now.Mono-l.minuteEnds)/time.Minute) + 1
-		l.endpoints.Age(minutes)
-		l.accounts.Age(minutes)
-		l.minuteEnds += time.Duration(minutes) * time.Minute
 	}
 }
 
@@ -210,13 +195,13 @@ type Room struct {
 func (l *Limiter) Room(r *Request) (least Room, found bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := l.catchUp()
-	for _, m := range l.keyFor(now, r).limits {
+	now := l.nowLocked()
+	for _, m := range l.keyForLocked(now, r).limits {
 		if !m.covers(r.Endpoint) {
 			continue
 		}
 		room := Room{Limit: m.name.Limit, Scope: m.scope(), Share: int64(math.Ceil(m.rule.Share))}
-		if g := l.gateOf(now, m, r); g != nil {
+		if g := l.meters.gateOf(now, m, r.Endpoint, r.Account); g != nil {
 			room.Left, room.Reset = g.Room(now)
 			room.Reset -= now.Mono
 		}

@@ -1,7 +1,11 @@
 // Package breaker is the state of one circuit breaker. Nothing in it locks.
 package breaker
 
-import "time"
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/doubling"
+)
 
 // Policy says when a breaker opens, and for how long.
 type Policy struct {
@@ -48,6 +52,9 @@ type Breaker struct {
 
 // Failures is the number of failures in a row.
 func (b *Breaker) Failures() int { return b.run }
+
+// Calm reports whether the breaker is closed, with no failure since its last success.
+func (b *Breaker) Calm() bool { return b.run == 0 && b.cooldown == 0 }
 
 // State returns the state and, unless a call may leave, the time to come back.
 func (b *Breaker) State(now time.Duration) (s State, retryAfter time.Duration) {
@@ -103,7 +110,7 @@ func (b *Breaker) probed(now time.Duration, p *Policy, latest uint64, o Outcome)
 		*b = Breaker{changed: latest}
 	case Failure:
 		b.run++
-		b.cooldown += min(b.cooldown, p.MaxCooldown-b.cooldown)
+		b.cooldown = doubling.Delay(2, b.cooldown, p.MaxCooldown)
 		b.until += b.cooldown
 	}
 	return o != Neutral

@@ -1,5 +1,5 @@
-// Package fleet turns reports of the fleet's size into the seat that is safe to
-// use: shrink at once, grow late. Nothing in it locks.
+// Package fleet turns reports of the fleet's size into the size and rank that are
+// safe to use: shrink at once, grow late. Nothing in it locks.
 package fleet
 
 import (
@@ -113,11 +113,11 @@ func (v *View) move(now time.Duration, remember bool) {
 	v.current = next
 }
 
-// Seat is the seat for a limit with the given window, and when it next changes.
+// Member is this instance's place for a limit with the given window, and when that next changes.
 // An earlier, larger size holds until everyone has heard of the change and the
 // calls of those who left have run out of the window.
-func (v *View) Seat(now, window time.Duration) (s meter.Seat, until time.Duration) {
-	s, until = meter.Seat{Size: v.current.size, Rank: v.current.rank}, meter.Never
+func (v *View) Member(now, window time.Duration) (s meter.Member, until time.Duration) {
+	s, until = meter.Member{Size: v.current.size, Rank: v.current.rank}, meter.Never
 	for _, p := range v.past {
 		if end := p.until + v.settle + window; end > now {
 			s.Size, s.Unsettled, until = max(s.Size, p.size), true, min(until, end)

@@ -23,10 +23,10 @@ func TestFlappingFleetIsBoundedAndKeepsItsLargestSize(t *testing.T) {
 		v.Report(time.Duration(2+i), 3+i%2, 0)
 	}
 	assert.Len(t, v.past, maxPast)
-	seat, _ := v.Seat(time.Second, time.Second)
+	seat, _ := v.Member(time.Second, time.Second)
 	assert.EqualValues(t, 50, seat.Size)
-	seat, until := v.Seat(8*time.Second, time.Second)
-	assert.Equal(t, meter.Seat{Size: 4, EmptyAt: 6 * time.Second}, seat)
+	seat, until := v.Member(8*time.Second, time.Second)
+	assert.Equal(t, meter.Member{Size: 4, EmptyAt: 6 * time.Second}, seat)
 	assert.Equal(t, meter.Never, until)
 }
 

@@ -58,10 +58,7 @@ func (r *Rate) tune(now time.Duration) {
 // instant. The provider's window still holds our faster calls for a while after
 // a cut, so throttles within it belong to the same episode.
 func (r *Rate) Throttled(now, sent, resume time.Duration, cost int64, configured float64) {
-	r.advance(now)
-	if at := r.slotOf(sent); r.slot-at <= slots {
-		r.accepted[at%(slots+1)] = max(0, r.accepted[at%(slots+1)]-cost)
-	}
+	r.discount(now, sent, cost)
 	if sent < r.since+r.unit {
 		return
 	}
@@ -97,7 +94,10 @@ func (r *Rate) PerSecond(now time.Duration) float64 {
 }
 
 // Forgotten reports whether the provider has been content for long enough.
-func (r *Rate) Forgotten(now time.Duration) bool { return now > r.since+forgetAfter*r.unit }
+func (r *Rate) Forgotten(now time.Duration) bool { return now >= r.ForgottenAt() }
+
+// ForgottenAt is when that will be, unless it throttles again.
+func (r *Rate) ForgottenAt() time.Duration { return r.since + forgetAfter*r.unit + 1 }
 
 // ReadyAt is when cost may leave, if ahead leaves first. The rate is rising, so
 // waits beyond the creep are cut short and must be asked about again.
@@ -118,6 +118,21 @@ func (r *Rate) Charge(now time.Duration, cost int64, configured float64) {
 	r.accepted[r.slot%(slots+1)] += cost
 	if r.ceiling > 0 && (configured == 0 || r.PerSecond(now) < configured) {
 		r.bucket.Take(now, float64(cost))
+	}
+}
+
+// Refund takes back the charge of a call that was let go at the instant then, and
+// never left.
+func (r *Rate) Refund(now, then time.Duration, cost int64) {
+	r.discount(now, then, cost)
+	r.bucket.Refund(then, float64(cost), float64(cost))
+}
+
+// discount takes a call that was sent at the given instant out of those accepted.
+func (r *Rate) discount(now, sent time.Duration, cost int64) {
+	r.advance(now)
+	if at := r.slotOf(sent); r.slot-at <= slots {
+		r.accepted[at%(slots+1)] = max(0, r.accepted[at%(slots+1)]-cost)
 	}
 }
 

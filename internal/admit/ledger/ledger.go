@@ -1,4 +1,4 @@
-// Package ledger is the stored form of what long limits have spent.
+// Package ledger is the stored form of what limits have spent.
 package ledger
 
 import (
@@ -7,20 +7,22 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/callback"
 )
 
 const version = 1
 
-// A Record is the spending of one scope of one limit.
+// A Record is the spending of one subject of one limit, and a bound on what may
+// have been spent since it was written.
 type Record struct {
 	Version  int  `json:"v"`
 	Calendar bool `json:"calendar,omitempty"`
-	// Lease is the most that may have been spent since the record was written.
-	Lease int64 `json:"lease"`
+	meter.Lease
 	meter.State
 }
 
@@ -29,9 +31,9 @@ type Name struct{ Key, Limit string }
 
 // An Entry puts a record in the ledger, or deletes it if Record is nil.
 type Entry struct {
-	Name   Name
-	Scope  uint64
-	Record *Record
+	Name    Name
+	Subject uint64
+	Record  *Record
 }
 
 // A Ledger reads and writes one space of a store.
@@ -41,8 +43,11 @@ type Ledger struct {
 	Write func(keys []string, values [][]byte) error
 }
 
-// Scope identifies an endpoint and account without revealing them.
-func Scope(endpoint, account string) uint64 {
+// Blanket is the subject of the record whose lease holds for every subject of its limit.
+const Blanket = math.MaxUint64
+
+// Subject identifies an endpoint and account without revealing them.
+func Subject(endpoint, account string) uint64 {
 	text := binary.BigEndian.AppendUint32(make([]byte, 0, 128), uint32(len(endpoint)))
 	sum := sha256.Sum256(append(append(text, endpoint...), account...))
 	return binary.BigEndian.Uint64(sum[:])
@@ -50,14 +55,14 @@ func Scope(endpoint, account string) uint64 {
 
 func (n Name) prefix() string { return strconv.QuoteToASCII(n.Key) + strconv.QuoteToASCII(n.Limit) }
 
-// Load returns the records of a limit by scope.
+// Load returns the records of a limit by subject.
 func (l *Ledger) Load(name Name) (map[uint64]Record, error) {
 	records := map[uint64]Record{}
 	var bad error
 	err := l.Scan(name.prefix(), func(key string, value []byte) bool {
-		scope, ours := strings.CutPrefix(key, name.prefix())
+		subject, ours := strings.CutPrefix(key, name.prefix())
 		if ours {
-			bad = decode(records, scope, value)
+			bad = decode(records, subject, value)
 		}
 		return ours && bad == nil
 	})
@@ -70,8 +75,8 @@ func (l *Ledger) Load(name Name) (map[uint64]Record, error) {
 	return records, nil
 }
 
-func decode(into map[uint64]Record, scope string, value []byte) error {
-	id, err := strconv.ParseUint(scope, 16, 64)
+func decode(into map[uint64]Record, subject string, value []byte) error {
+	id, err := strconv.ParseUint(subject, 16, 64)
 	if err != nil {
 		return fmt.Errorf("damaged record: %w", err)
 	}
@@ -90,16 +95,17 @@ func decode(into map[uint64]Record, scope string, value []byte) error {
 	return nil
 }
 
-// Save writes the entries durably.
-func (l *Ledger) Save(entries []Entry) (err error) {
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("the store panicked: %v", p)
-		}
-	}()
+// Save begins to write the entries durably. The channel receives the result, however
+// the store ends the write, unless it hangs. Writes must not overlap, or an older
+// record could replace a newer.
+func (l *Ledger) Save(entries []Entry) <-chan error {
+	return callback.Start("the store", func() error { return l.save(entries) })
+}
+
+func (l *Ledger) save(entries []Entry) (err error) {
 	keys, values := make([]string, len(entries)), make([][]byte, len(entries))
 	for i, e := range entries {
-		keys[i] = fmt.Sprintf("%s%016x", e.Name.prefix(), e.Scope)
+		keys[i] = fmt.Sprintf("%s%016x", e.Name.prefix(), e.Subject)
 		if e.Record != nil {
 			e.Record.Version = version
 			if values[i], err = json.Marshal(e.Record); err != nil {

@@ -9,18 +9,32 @@ import (
 
 // A queue is the line's state at one gate.
 //
-// A node that sleeps until a known time claims the gate that stopped it, and the
-// narrower ones that it had passed. A later waiter may use a claimed gate only
-// if the claimer will still get through on time; otherwise it follows, sleeping
-// until a claim there ends. So cheap calls do not starve a costly one, and calls
+// A node that sleeps until its gate is due claims that gate, and the narrower ones
+// that it had passed. A later call may use a claimed gate only if the claimer will
+// still get through on time. So cheap calls do not starve a costly one, and calls
 // that need one gate do not starve a call that needs two.
+//
+// A node that cannot go before some claimer follows instead: it joins a waitlist.
+// When a claim ends, the gate's waitlists open and put their nodes forward one at a
+// time, by rank, until one has to follow again. Waking them all would make a line
+// of many lanes quadratic.
+//
+// A waitlist is closed only while its gate has a claim, whose end will open it.
 type queue[G Gate] struct {
-	gate      Gate
-	claimers  []*node[G]
-	followers []*node[G]
-	// waiters and units count those whose bottleneck this is.
+	gate   Gate
+	claims []claim[G]
+	// waitlists has one for each group, since a group that sleeps must not keep
+	// another's nodes from being put forward.
+	waitlists []*node[G]
+	// waiters and backlog count those whose bottleneck this is.
 	waiters int
-	units   byPriority
+	backlog backlog
+}
+
+type claim[G Gate] struct {
+	by      *node[G]
+	cost    int64
+	stopped bool // here, and not at a wider gate
 }
 
 func (l *Line[G]) queueAt(g Gate) *queue[G] {
@@ -36,97 +50,111 @@ func (l *Line[G]) queueAt(g Gate) *queue[G] {
 }
 
 func (l *Line[G]) tidy(q *queue[G]) {
-	if q.waiters == 0 && len(q.claimers) == 0 && len(q.followers) == 0 {
+	if q.waiters == 0 && len(q.claims) == 0 && len(q.waitlists) == 0 {
 		delete(l.queues, q.gate)
 	}
 }
 
-func (l *Line[G]) claim(n *node[G], gates []G, due time.Duration) {
-	for _, g := range gates {
-		q := l.queueAt(g)
-		q.claimers, n.claims = append(q.claimers, n), append(n.claims, q)
+// sleep puts to sleep the node whose waiters all need the gate that stopped w.
+func (l *Line[G]) sleep(now meter.Now, w *Waiter[G], route []Step[G], stop Stop) {
+	gate := route[stop.index].Gate
+	n, q := w.lane.at(gate.Level()), l.queueAt(gate)
+	n.asleep = true
+	goesFirst := func(c claim[G]) bool { return c.stopped && c.by.due <= stop.due && c.by.first.Rank() < w.Rank() }
+	if stop.yields || slices.ContainsFunc(q.claims, goesFirst) {
+		l.follow(n, q)
+	} else {
+		w.Client.Stopped(now, route[stop.index:], stop.due)
+		l.claim(n, route[:stop.index+1], stop.due)
 	}
-	n.asleep, n.due = true, due
-	l.sleepers.Set(&n.inSleepers, n, int64(due))
 	l.offer(n)
 }
 
-func (l *Line[G]) follow(n *node[G], g G) {
-	n.asleep, n.follows = true, l.queueAt(g)
-	n.follows.followers = append(n.follows.followers, n)
-	l.offer(n)
+func (l *Line[G]) claim(n *node[G], steps []Step[G], due time.Duration) {
+	for i, s := range steps {
+		q := l.queueAt(s.Gate)
+		q.claims, n.claimed = append(q.claims, claim[G]{n, s.Cost, i == len(steps)-1}), append(n.claimed, q)
+	}
+	n.due = due
+	l.sleepers.Set(&n.inSleepers, n, due)
 }
 
-// wake ends n's sleep, if any, and that of those who followed it.
+func (l *Line[G]) follow(n *node[G], q *queue[G]) {
+	parent := n.parent
+	for parent != &l.root && parent.parent != &l.root {
+		parent = parent.parent
+	}
+	i := slices.IndexFunc(q.waitlists, func(list *node[G]) bool { return list.parent == parent })
+	if i < 0 {
+		i, q.waitlists = len(q.waitlists), append(q.waitlists, &node[G]{parent: parent, listAt: q})
+	}
+	list := q.waitlists[i]
+	n.follows, list.asleep = list, true
+	list.awake.Set(&n.inWaitlist, n, n.first.Rank())
+	l.refresh(list)
+}
+
+// wake ends n's sleep, if any, and opens the waitlists of the gates that it claimed.
 func (l *Line[G]) wake(n *node[G]) {
-	claims := n.claims
-	for _, q := range claims {
-		q.claimers = without(q.claimers, n)
+	claimed, list := n.claimed, n.follows
+	n.asleep, n.claimed, n.follows = false, nil, nil
+	for _, q := range claimed {
+		q.dropClaim(n)
 	}
-	if q := n.follows; q != nil {
-		q.followers = without(q.followers, n)
-		l.tidy(q)
-	}
-	n.asleep, n.claims, n.follows = false, nil, nil
 	l.sleepers.Remove(&n.inSleepers)
+	if list != nil {
+		l.unlist(n, list)
+	}
 	l.offer(n)
-	for _, q := range claims {
-		l.wakeFollowers(q)
+	for _, q := range claimed {
+		for _, list := range q.waitlists {
+			list.asleep = false
+			l.offer(list)
+		}
 		l.tidy(q)
 	}
 }
 
-func (l *Line[G]) wakeFollowers(q *queue[G]) {
-	for len(q.followers) > 0 {
-		l.wake(q.followers[len(q.followers)-1])
-	}
-}
-
-// without searches from the end, where wakeFollowers takes from.
-func without[G Gate](nodes []*node[G], n *node[G]) []*node[G] {
-	i := len(nodes) - 1
-	for nodes[i] != n {
+// dropClaim searches from the end, where Poke takes from.
+func (q *queue[G]) dropClaim(n *node[G]) {
+	i := len(q.claims) - 1
+	for q.claims[i].by != n {
 		i--
 	}
-	return slices.Delete(nodes, i, i+1)
+	q.claims = slices.Delete(q.claims, i, i+1)
 }
 
-// yields returns the time due of an earlier waiter whom passing g would delay,
-// or zero if there is none.
-func (l *Line[G]) yields(now meter.Now, g G, cost, rank int64) time.Duration {
-	if q := l.queues[g]; q != nil {
-		for _, n := range q.claimers {
-			if w := n.first; w.Rank() < rank && g.ReadyAt(now, w.Cost, cost, w.Priority) > n.due {
-				return n.due
+func (l *Line[G]) unlist(n, list *node[G]) {
+	if list.awake.Remove(&n.inWaitlist); list.awake.Len() == 0 {
+		// Into a copy, since a wake further up the stack may be ranging over them.
+		q := list.listAt
+		q.waitlists = slices.DeleteFunc(slices.Clone(q.waitlists), func(other *node[G]) bool { return other == list })
+		l.tidy(q)
+	}
+	l.refresh(list)
+}
+
+// yieldUntil returns the time due of a waiter who ranks ahead and whom taking the
+// step would delay, or zero if there is none.
+func (l *Line[G]) yieldUntil(now meter.Now, s *Step[G], rank int64) time.Duration {
+	if q := l.queues[s.Gate]; q != nil {
+		for _, c := range q.claims {
+			if w := c.by.first; w.Rank() < rank && s.Gate.ReadyAt(now, c.cost, s.Cost, w.Priority) > c.by.due {
+				return c.by.due
 			}
 		}
 	}
 	return 0
 }
 
-// YieldsUntil returns the instant before which a new call must leave g to a
-// waiter, or zero if it need not.
-func (l *Line[G]) YieldsUntil(now meter.Now, g G, cost int64, priority int) time.Duration {
-	return l.yields(now, g, cost, rank(priority, lastArrival))
-}
-
 // Poke wakes those who wait for g. Dispatch must follow.
 func (l *Line[G]) Poke(g G) {
 	if q := l.queues[g]; q != nil {
-		for len(q.claimers) > 0 {
-			l.wake(q.claimers[len(q.claimers)-1])
+		for len(q.claims) > 0 {
+			l.wake(q.claims[len(q.claims)-1].by)
 		}
 	}
 }
 
 // Knows reports whether any waiter refers to g.
 func (l *Line[G]) Knows(g G) bool { return l.queues[g] != nil }
-
-// Queued is the number of units, of the given priority or above, whose
-// bottleneck is g.
-func (l *Line[G]) Queued(g G, priority int) int64 {
-	if q := l.queues[g]; q != nil {
-		return q.units.from(priority)
-	}
-	return 0
-}

@@ -1,10 +1,14 @@
-// Package line orders the calls that wait for permits: by priority, then by
-// arrival, with no waiter holding up one that needs other gates.
+// Package line decides whether a call may pass its gates, and orders those that
+// must wait: by priority, then by arrival, with no waiter holding up one that needs
+// other gates. Nothing here locks, sets timers or charges a gate.
 //
-// Waiters form a tree: group, endpoint, account. All the waiters under a node
-// need the gates of that node's level. When such a gate stops the node's first
-// waiter, the whole node sleeps, so the cost of admitting one waiter does not
-// grow with the number that are stuck. Nothing here locks or sets timers.
+// Waiters form a tree: group, endpoint, account. All the waiters under a node need
+// the gates of that node's level, and each node knows the first of its waiters
+// that is not asleep. Dispatch puts the root's first to Decide. If a gate stops
+// it, the node of that gate's level goes to sleep with everything under it, so the
+// cost of admitting one waiter does not grow with the number that are stuck.
+//
+// A sleeping node either claims gates or follows a claim: see claims.go.
 package line
 
 import (
@@ -33,8 +37,14 @@ type Gate interface {
 	// ReadyAt is when cost may pass, if ahead passes first. After a Never, or
 	// when the answer comes forward, the line must be poked.
 	ReadyAt(now meter.Now, cost, ahead int64, priority int) time.Duration
-	// Expect says that a waiter will wake for this gate at due.
-	Expect(now meter.Now, due time.Duration)
+}
+
+// A Step is one gate of a call's route, with what the call costs there. A gate
+// always counts the same unit.
+type Step[G Gate] struct {
+	Gate G
+	Unit meter.Unit
+	Cost int64
 }
 
 // A Path places a waiter in the tree. Waiters with the same Group must need the
@@ -51,26 +61,29 @@ type Signature struct {
 	Slot   bool
 }
 
-// A Client is the owner of a Waiter. G is its type of gate.
+// A Client is the owner of a Waiter. G is its type of gate. Dispatch calls these
+// methods, and they must not call it.
 type Client[G Gate] interface {
 	// Route returns the gates to pass, narrowest first. It may instead remove
 	// the waiter from the line and return false.
-	Route(now meter.Now) ([]G, bool)
-	// Admit is called, after the waiter's removal, when it can pass them all.
-	Admit(now meter.Now, route []G)
+	Route(now meter.Now) ([]Step[G], bool)
+	// Stopped says that the first of the rest of the route holds the waiter until due.
+	Stopped(now meter.Now, rest []Step[G], due time.Duration)
+	// Admit is called, after the waiter's removal, when it can pass the route just given.
+	Admit(now meter.Now)
 }
 
 // A Waiter is a call in the line. Its fields must not change while it is there.
 type Waiter[G Gate] struct {
 	Client   Client[G]
-	Cost     int64
+	Cost     meter.Cost
 	Priority int
 
 	arrival    int64
-	lane       *node[G]
+	lane       *node[G] // nil outside the line
 	slot       minheap.Slot
 	bottleneck *queue[G]
-	older      *Waiter[G]
+	older      *Waiter[G] // of the same priority
 	newer      *Waiter[G]
 }
 
@@ -80,7 +93,8 @@ func (w *Waiter[G]) Rank() int64 { return rank(w.Priority, w.arrival) }
 // Waiting reports whether the waiter is in the line.
 func (w *Waiter[G]) Waiting() bool { return w.lane != nil }
 
-const lastArrival = 1<<60 - 1
+// Newcomer is the arrival of a call that is not in the line: after all who are.
+const Newcomer = 1<<60 - 1
 
 func rank(priority int, arrival int64) int64 { return int64(Priorities-1-priority)<<60 | arrival }
 
@@ -88,8 +102,8 @@ func rank(priority int, arrival int64) int64 { return int64(Priorities-1-priorit
 type Line[G Gate] struct {
 	root     node[G]
 	groups   map[Signature]*node[G]
-	sleepers minheap.Heap[*node[G]] // by the instant to wake
-	queues   map[Gate]*queue[G]
+	sleepers minheap.Heap[time.Duration, *node[G]] // the claimers, by when they wake
+	queues   map[Gate]*queue[G]                    // only the gates that some waiter refers to
 	newest   [Priorities]*Waiter[G]
 	counts   [Priorities]int
 	length   int
@@ -104,7 +118,7 @@ func (l *Line[G]) Counts() [Priorities]int { return l.counts }
 
 // Add puts w in the line. It counts towards the queue of its bottleneck, the
 // gate expected to delay it most. A waiter that was in the line before keeps its
-// time of arrival.
+// time of arrival. Dispatch must follow.
 func (l *Line[G]) Add(w *Waiter[G], path Path, bottleneck G) {
 	if w.arrival == 0 {
 		l.arrivals++
@@ -143,8 +157,8 @@ func (l *Line[G]) count(w *Waiter[G], sign int) {
 	l.length += sign
 	l.counts[w.Priority] += sign
 	w.bottleneck.waiters += sign
-	w.bottleneck.units[w.Priority] += int64(sign) * w.Cost
-	w.lane.units[w.Priority] += int64(sign) * w.Cost
+	w.bottleneck.backlog.add(w.Priority, &w.Cost, int64(sign))
+	w.lane.backlog.add(w.Priority, &w.Cost, int64(sign))
 }
 
 // Last returns the newest waiter of the lowest priority, or nil.
@@ -169,63 +183,38 @@ func (l *Line[G]) All(yield func(*Waiter[G]) bool) {
 }
 
 // Dispatch admits every waiter that can leave, and returns when to call it next.
+// Afterwards every waiter is asleep, or under a node that is.
 func (l *Line[G]) Dispatch(now meter.Now) time.Duration {
 	for l.sleepers.Len() > 0 {
 		n, due := l.sleepers.Min()
-		if time.Duration(due) > now.Mono {
+		if due > now.Mono {
 			break
 		}
 		l.wake(n)
 	}
 	for l.root.first != nil {
-		w := l.root.first
-		if route, ok := w.Client.Route(now); ok && !l.stop(now, w, route) {
-			l.Remove(w)
-			w.Client.Admit(now, route)
-		}
+		l.serve(now, l.root.first)
 	}
 	if l.sleepers.Len() == 0 {
 		return meter.Never
 	}
 	_, due := l.sleepers.Min()
-	return time.Duration(due)
+	return due
 }
 
-// stop puts a node to sleep if one of the gates stops w.
-func (l *Line[G]) stop(now meter.Now, w *Waiter[G], route []G) bool {
-	for i, g := range route {
-		if l.yields(now, g, w.Cost, w.Rank()) != 0 {
-			l.follow(w.lane.at(g.Level()), g)
-			return true
-		}
-		if due := g.ReadyAt(now, w.Cost, 0, w.Priority); due > now.Mono {
-			if due != meter.Never {
-				g.Expect(now, due)
-			}
-			l.claim(w.lane.at(g.Level()), route[:i+1], due)
-			return true
-		}
+func (l *Line[G]) serve(now meter.Now, w *Waiter[G]) {
+	if n := w.lane.follower(); n != nil { // a waitlist has put it forward
+		l.wake(n)
+		return
 	}
-	return false
-}
-
-// Ahead is the number of units that a new call must let through its own lane first.
-func (l *Line[G]) Ahead(path Path, priority int) int64 {
-	if l.length == 0 {
-		return 0
+	route, ok := w.Client.Route(now)
+	if !ok {
+		return
 	}
-	if lane := l.groups[path.Group].child(path.Endpoint).child(path.Account); lane != nil {
-		return lane.units.from(priority)
+	if stop, held := l.Decide(now, route, w.Priority, w.arrival); held {
+		l.sleep(now, w, route, stop)
+		return
 	}
-	return 0
-}
-
-// byPriority holds a number of units for each priority.
-type byPriority [Priorities]int64
-
-func (b *byPriority) from(priority int) (units int64) {
-	for _, n := range b[priority:] {
-		units += n
-	}
-	return units
+	l.Remove(w)
+	w.Client.Admit(now)
 }

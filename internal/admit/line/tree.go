@@ -6,24 +6,38 @@ import (
 	"github.com/sluice/sluice/internal/minheap"
 )
 
-// A node is a group, an endpoint within it, or an account's lane within that.
+// A node is a group, an endpoint within it, or an account's lane within that. A
+// waitlist is a node too: it hangs under a group, or under the root if it lists
+// groups, and its followers are in its heap while they are out of their parents'.
 type node[G Gate] struct {
 	parent   *node[G]
 	name     string
 	group    Signature
 	children map[string]*node[G]
-	awake    minheap.Heap[*node[G]]   // the children with a first waiter, unless asleep
-	waiters  minheap.Heap[*Waiter[G]] // a lane's
-	units    byPriority               // a lane's
-	first    *Waiter[G]
+	awake    minheap.Heap[int64, *node[G]]   // the children that have a first waiter, unless asleep
+	waiters  minheap.Heap[int64, *Waiter[G]] // a lane's
+	backlog  *backlog                        // a lane's
+	first    *Waiter[G]                      // the best ranked in either heap
 	inParent minheap.Slot
 
 	// A node sleeps on behalf of its first waiter, and wakes when that changes.
+	// Meanwhile it has either claims and a time due, or a waitlist to follow.
 	asleep     bool
+	claimed    []*queue[G]
 	due        time.Duration
 	inSleepers minheap.Slot
-	claims     []*queue[G]
-	follows    *queue[G]
+	follows    *node[G]
+	inWaitlist minheap.Slot
+
+	listAt *queue[G] // a waitlist's gate
+}
+
+// follower returns the nearest node, from n upwards, that is on a waitlist, or nil.
+func (n *node[G]) follower() *node[G] {
+	for n != nil && n.follows == nil {
+		n = n.parent
+	}
+	return n
 }
 
 // at returns the node of the given level above a lane.
@@ -62,7 +76,11 @@ func (l *Line[G]) laneFor(p Path) *node[G] {
 		group = &node[G]{parent: &l.root, group: p.Group}
 		l.groups[p.Group] = group
 	}
-	return group.ensureChild(p.Endpoint).ensureChild(p.Account)
+	lane := group.ensureChild(p.Endpoint).ensureChild(p.Account)
+	if lane.backlog == nil {
+		lane.backlog = new(backlog)
+	}
+	return lane
 }
 
 // prune removes n and its ancestors for as long as they are empty.
@@ -85,8 +103,11 @@ func (l *Line[G]) refresh(n *node[G]) {
 		child, _ := n.awake.Min()
 		first = child.first
 	}
-	if first != n.first {
-		n.first = first
+	changed := first != n.first
+	switch n.first = first; {
+	case n.listAt != nil: // only the end of a claim opens it
+		l.offer(n)
+	case changed:
 		l.wake(n)
 	}
 }

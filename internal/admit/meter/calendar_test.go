@@ -17,7 +17,7 @@ func TestPeriodEndsAtTheFirstInstantOfALaterDate(t *testing.T) {
 		zone, err := time.LoadLocation(name)
 		require.NoError(t, err)
 		for kind, layout := range map[Kind]string{Daily: time.DateOnly, Monthly: "2006-01"} {
-			r := NewRule(Quota{Kind: kind, Location: zone}, Seat{Size: 1})
+			r := NewRule(Quota{Kind: kind, Location: zone}, Member{Size: 1})
 			date := func(wall int64) string { return time.Unix(0, wall).In(zone).Format(layout) }
 			for wall := time.Date(2011, 1, 1, 0, 0, 0, 0, zone).UnixNano(); date(wall) < "2017"; {
 				end := r.periodEnd(wall)
@@ -40,13 +40,13 @@ var boxMidnight = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func bootDayBox(wall time.Time) *dayBox {
 	b := &dayBox{now: Now{Wall: wall.UnixNano()}}
-	b.Follow(b.now, NewRule(Quota{Kind: Daily, Units: 10, Location: time.UTC}, Seat{Size: 1}))
+	b.Follow(b.now, NewRule(Quota{Kind: Daily, Units: 10, Location: time.UTC}, Member{Size: 1}))
 	return b
 }
 
 func (b *dayBox) reboot(wall time.Time) *dayBox {
 	next := bootDayBox(wall)
-	next.Restore(next.now, b.Save(b.now), 0)
+	next.Restore(next.now, b.Save(b.now), Lease{})
 	return next
 }
 
@@ -56,7 +56,7 @@ func (b *dayBox) jump(to time.Time)    { b.now.Wall = to.UnixNano() }
 // spend returns the number of calls allowed, and the wait until the reset.
 func (b *dayBox) spend() (calls int, wait time.Duration) {
 	for ; ; calls++ {
-		if reset, spent := b.Spent(b.now, 1, false); spent {
+		if reset, spent := b.Exhausted(b.now, 1, false); spent {
 			return calls, reset - b.now.Mono
 		}
 		b.Charge(b.now, 1)
@@ -113,7 +113,7 @@ func TestCallsMadeIn1970CountOnceTheClockIsSet(t *testing.T) {
 func TestRestoreBoundsTheDebtOfALargerQuota(t *testing.T) {
 	var m Meter
 	now := Now{Wall: boxMidnight.UnixNano()}
-	m.Follow(now, NewRule(Quota{Kind: Bucketed, Units: 10, Burst: 1, Per: time.Hour, Utilization: 1}, Seat{Size: 1}))
-	m.Restore(now, State{At: now.Wall, Level: -1e300}, 1<<60)
+	m.Follow(now, NewRule(Quota{Kind: Bucketed, Units: 10, Burst: 1, Per: time.Hour, Utilization: 1}, Member{Size: 1}))
+	m.Restore(now, State{At: now.Wall, Level: -1e300}, Lease{Units: 1 << 60})
 	assert.InDelta(t, 2.1, m.ReadyAt(now, 1, 0).Hours(), 0.01)
 }

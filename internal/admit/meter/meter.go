@@ -34,14 +34,14 @@ func (m *Meter) Follow(now Now, r *Rule) {
 }
 
 // ReadyAt is when cost can be charged, if ahead is charged first. The cost must
-// be at most the rule's MaxCost. A calendar is always ready: see Spent.
+// be at most the rule's MaxCost. A calendar is always ready: see Exhausted.
 func (m *Meter) ReadyAt(now Now, cost, ahead int64) time.Duration {
 	r := m.rule
 	if m.calendar != nil {
 		return now.Mono
 	}
 	at := m.bucket.ReadyAt(now.Mono, cost, ahead)
-	if r.Kind != Bucketed {
+	if r.Kind.windowed() {
 		at = max(at, m.roomAt(now.Mono, cost, ahead))
 	}
 	if r.turns.cycle > 0 {
@@ -62,8 +62,8 @@ func (m *Meter) roomAt(now time.Duration, cost, ahead int64) time.Duration {
 	return m.window.roomAt(now, units-windows*r.count, r.count) + Seconds(float64(windows)*r.span.Seconds())
 }
 
-// Spent reports whether a calendar has no room for cost, and when it resets.
-func (m *Meter) Spent(now Now, cost int64, critical bool) (reset time.Duration, spent bool) {
+// Exhausted reports whether a calendar has no room for cost, and when it resets.
+func (m *Meter) Exhausted(now Now, cost int64, critical bool) (reset time.Duration, exhausted bool) {
 	if m.calendar == nil {
 		return 0, false
 	}
@@ -85,26 +85,9 @@ func (m *Meter) Charge(now Now, cost int64) {
 		return
 	}
 	m.bucket.Take(now.Mono, float64(cost))
-	if m.rule.Kind != Bucketed {
+	if m.rule.Kind.windowed() {
 		m.window.add(m.rule.expiry(now), cost)
 	}
-}
-
-// ChargeIfFull is ReadyAt and Charge in one, for a paced meter whose bucket is
-// full. When it returns false it has charged nothing, and they must decide.
-func (m *Meter) ChargeIfFull(now Now, cost int64) bool {
-	r := m.rule
-	if m.calendar != nil || r.turns.cycle > 0 || cost > r.MaxCost || !m.bucket.full(now.Mono) {
-		return false
-	}
-	if r.Kind != Bucketed {
-		if m.window.roomAt(now.Mono, cost, r.count) > now.Mono {
-			return false
-		}
-		m.window.add(r.expiry(now), cost)
-	}
-	m.bucket.takeFromFull(now.Mono, float64(cost))
-	return true
 }
 
 // Expect tells the meter that a timer is set for due. At the start of a run of
@@ -132,22 +115,26 @@ func (m *Meter) Room(now Now) (units int64, wholeAt time.Duration) {
 		return max(0, r.count-m.calendar.used(now, r)), m.calendar.resetAt(now)
 	}
 	units = int64(max(0, min(m.bucket.Level(now.Mono)+1e-9, r.burst)))
-	if r.Kind != Bucketed {
+	if r.Kind.windowed() {
 		units = min(units, max(0, r.count-m.window.held(now.Mono)))
 	}
-	return units, max(m.bucket.ReadyAt(now.Mono, int64(r.burst), 0), m.window.emptyAt(now.Mono))
+	return units, max(m.bucket.ReadyAt(now.Mono, r.Depth(), 0), m.window.emptyAt(now.Mono))
 }
 
 // Used is the number of units that count in a calendar's period.
 func (m *Meter) Used(now Now) int64 { return m.calendar.used(now, m.rule) }
 
-// Idle reports whether the meter could be replaced by a new one.
-func (m *Meter) Idle(now Now) bool {
-	if m.calendar != nil {
-		return m.Used(now) == 0
-	}
+// IdleAt is the instant from which a new meter would do as well, unless this one
+// is charged again.
+func (m *Meter) IdleAt(now Now) time.Duration {
 	_, wholeAt := m.Room(now)
-	return wholeAt <= now.Mono
+	switch {
+	case m.calendar == nil:
+		return wholeAt
+	case m.Used(now) == 0:
+		return now.Mono
+	}
+	return max(wholeAt, now.Mono+1) // the reset is overdue while the clock is in doubt
 }
 
 // Bulky reports whether the meter's log has grown, so that Trim may free memory.

@@ -14,6 +14,9 @@ type Now struct {
 	Mono time.Duration
 	// Wall is Unix time in nanoseconds. It is read only for rules that need it.
 	Wall int64
+	// Late is how far the timer that woke the waiters has overshot. It is zero for
+	// anyone else.
+	Late time.Duration
 }
 
 // Never is the instant of something that time alone will not bring.

@@ -5,7 +5,9 @@ import (
 	"time"
 )
 
-// A window is a log of charges, each of which counts until it expires.
+// A window is a log of charges, each of which counts until it expires. Expiries
+// rise along the ring, and so do the running totals, so that the wait for any
+// number of units is one search.
 type window struct {
 	ring       []charge // its length is a power of two
 	head, used int32
@@ -54,6 +56,7 @@ func (w *window) emptyAt(now time.Duration) time.Duration {
 	return w.at(int(w.used) - 1).expiry
 }
 
+// add logs a charge. One that would expire no later than the last joins that.
 func (w *window) add(expiry time.Duration, units int64) {
 	if w.used > 0 {
 		if last := w.at(int(w.used) - 1); last.expiry >= expiry {
@@ -78,4 +81,45 @@ func (w *window) postpone(by time.Duration) {
 	for i := range int(w.used) {
 		w.at(i).expiry += by
 	}
+}
+
+// amend adds units, which may be negative, to the charge that was logged with the
+// given expiry. It takes away no more than that entry holds.
+func (w *window) amend(expiry time.Duration, units int64) {
+	i := sort.Search(int(w.used), func(i int) bool { return w.at(i).expiry >= expiry })
+	if i == int(w.used) {
+		return
+	}
+	units = max(units, -w.unitsAt(i))
+	for ; i < int(w.used); i++ {
+		w.at(i).total += units
+	}
+}
+
+func (w *window) unitsAt(i int) int64 {
+	if i == 0 {
+		return w.at(0).total - w.expired
+	}
+	return w.at(i).total - w.at(i-1).total
+}
+
+// holdAtLeast makes the window hold that many units until expiry, by putting off
+// its newest charges and adding what they fall short by.
+func (w *window) holdAtLeast(now, expiry time.Duration, units int64) {
+	older := w.held(now) - units
+	var raised window
+	if older < 0 {
+		raised.add(expiry, -older)
+	}
+	for i := range int(w.used) {
+		all := w.unitsAt(i)
+		kept := min(all, max(older, 0))
+		if older -= kept; kept > 0 {
+			raised.add(w.at(i).expiry, kept)
+		}
+		if kept < all {
+			raised.add(max(expiry, w.at(i).expiry), all-kept)
+		}
+	}
+	*w = raised
 }

@@ -17,13 +17,13 @@ type group[K, G comparable, V any] struct {
 	users   int                        // batches and tasks; it is forgotten at zero
 	filling [line.Priorities]list.List // the batches not yet sent, oldest first
 
-	tasks     minheap.Heap[*task[K, G, V]] // by when due, except those being loaded
-	refresher *Batch[K, G, V]              // the unsent batch that a task began
-	heldUntil time.Duration                // no refresh starts before this
+	tasks     minheap.Heap[time.Duration, *task[K, G, V]] // by when due, except those being loaded
+	refresher *Batch[K, G, V]                             // the unsent batch that a task began
+	heldUntil time.Duration                               // no refresh starts before this
 	inAgenda  minheap.Slot
 }
 
-func (l *Loader[K, G, V]) group(id G) *group[K, G, V] {
+func (l *Loader[K, G, V]) groupLocked(id G) *group[K, G, V] {
 	g := l.groups[id]
 	if g == nil {
 		g = &group[K, G, V]{id: id}
@@ -32,13 +32,14 @@ func (l *Loader[K, G, V]) group(id G) *group[K, G, V] {
 	return g
 }
 
-func (l *Loader[K, G, V]) release(g *group[K, G, V]) {
+func (l *Loader[K, G, V]) releaseLocked(g *group[K, G, V]) {
 	if g.users--; g.users == 0 {
 		delete(l.groups, g.id)
 	}
 }
 
-// A Batch is one guarded call, and the keys that it carries.
+// A Batch is one guarded call, and the keys that it loads. The loader's lock guards
+// its unexported fields.
 type Batch[K, G comparable, V any] struct {
 	// Context has the values of the first key's reader. It ends when no key is left.
 	Context context.Context
@@ -49,47 +50,48 @@ type Batch[K, G comparable, V any] struct {
 	group    *group[K, G, V]
 	cancel   context.CancelFunc
 	priority int
-	asked    int // the priority that Carry was told
+	asked    int // the priority that Run was told
 	flights  []*Flight[K, G, V]
 	filling  *list.Element // nil once sent
+	refresh  bool          // a task began it
 	running  bool          // an attempt is under way
 	refused  bool          // at its priority, and about to say so
 	hurry    chan struct{} // ends the linger
 	due      time.Duration // of the task that began it, if one did
 	leavesAt time.Duration
 	delay    admit.Refusal // what it waits for, if that is a permit
-	stumble  error
+	lastErr  error
 }
 
-// board adds f to the group's newest batch of its priority, or to a new one.
-func (l *Loader[K, G, V]) board(f *Flight[K, G, V], g *group[K, G, V], priority int) {
+// batchLocked adds f to the group's newest batch of its priority, or to a new one.
+func (l *Loader[K, G, V]) batchLocked(f *Flight[K, G, V], g *group[K, G, V], priority int) {
 	var b *Batch[K, G, V]
 	if newest := g.filling[priority].Back(); newest != nil {
 		b = newest.Value.(*Batch[K, G, V])
 	}
 	if b == nil || len(b.flights) >= l.MaxBatch {
-		b = l.launch(f.ctx, g, priority, false)
+		b = l.launchLocked(f.ctx, g, priority, false)
 	}
-	b.add(f)
+	b.addLocked(f)
 }
 
-func (b *Batch[K, G, V]) add(f *Flight[K, G, V]) {
+func (b *Batch[K, G, V]) addLocked(f *Flight[K, G, V]) {
 	f.batch, b.flights = b, append(b.flights, f)
 	if len(b.flights) >= b.loader.MaxBatch {
-		b.stopLingering()
+		b.stopLingeringLocked()
 	}
 	f.notify()
 }
 
-func (b *Batch[K, G, V]) stopLingering() {
+func (b *Batch[K, G, V]) stopLingeringLocked() {
 	if b.hurry != nil {
 		close(b.hurry)
 		b.hurry = nil
 	}
 }
 
-// unboard takes f out of its batch, and calls off one that has nothing left to do.
-func (l *Loader[K, G, V]) unboard(f *Flight[K, G, V]) {
+// unbatchLocked takes f out of its batch, and calls off one that has nothing left to do.
+func (l *Loader[K, G, V]) unbatchLocked(f *Flight[K, G, V]) {
 	b := f.batch
 	i := len(b.flights) - 1
 	for b.flights[i] != f {
@@ -97,24 +99,24 @@ func (l *Loader[K, G, V]) unboard(f *Flight[K, G, V]) {
 	}
 	f.batch, b.flights = nil, slices.Delete(b.flights, i, i+1)
 	if len(b.flights) == 0 && !b.running {
-		b.stopFilling()
+		b.stopFillingLocked()
 		b.cancel()
 	}
 }
 
-func (b *Batch[K, G, V]) stopFilling() {
+func (b *Batch[K, G, V]) stopFillingLocked() {
 	if b.filling != nil {
 		b.group.filling[b.priority].Remove(b.filling)
 		b.filling = nil
 	}
 	if g := b.group; g.refresher == b {
 		g.refresher = nil
-		b.loader.enter(g)
+		b.loader.enterLocked(g)
 	}
 }
 
-func (l *Loader[K, G, V]) launch(ctx context.Context, g *group[K, G, V], priority int, refresh bool) *Batch[K, G, V] {
-	b := &Batch[K, G, V]{loader: l, group: g, priority: priority}
+func (l *Loader[K, G, V]) launchLocked(ctx context.Context, g *group[K, G, V], priority int, refresh bool) *Batch[K, G, V] {
+	b := &Batch[K, G, V]{loader: l, group: g, priority: priority, refresh: refresh}
 	b.Context, b.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	b.Handle.OnDelay = b.delayed
 	b.filling = g.filling[priority].PushBack(b)
@@ -125,7 +127,6 @@ func (l *Loader[K, G, V]) launch(ctx context.Context, g *group[K, G, V], priorit
 	l.batches[b] = struct{}{}
 	hurry := b.hurry
 	l.Running.Go(func() {
-		defer l.land(b, refresh)
 		if hurry != nil {
 			linger := time.NewTimer(l.Linger)
 			defer linger.Stop()
@@ -135,43 +136,45 @@ func (l *Loader[K, G, V]) launch(ctx context.Context, g *group[K, G, V], priorit
 			case <-b.Context.Done():
 			}
 		}
-		l.Carry(b)
+		l.Run(b)
 	})
 	return b
 }
 
-func (l *Loader[K, G, V]) land(b *Batch[K, G, V], refresh bool) {
+// End forgets the batch, once its call is over.
+func (b *Batch[K, G, V]) End() {
+	l := b.loader
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	b.stopFilling()
+	b.stopFillingLocked()
 	b.cancel()
 	delete(l.batches, b)
-	l.release(b.group)
-	if refresh {
+	l.releaseLocked(b.group)
+	if b.refresh {
 		l.refreshing--
 	}
-	l.plan()
+	l.planLocked()
 }
 
-// promote lets f go at the priority of its most urgent reader. Keys that are not
+// promoteLocked lets f go at the priority of its most urgent reader. Keys that are not
 // urgent are left behind, so that they cannot crowd out others that are.
-func (l *Loader[K, G, V]) promote(f *Flight[K, G, V], priority int) {
+func (l *Loader[K, G, V]) promoteLocked(f *Flight[K, G, V], priority int) {
 	b := f.batch
 	switch {
 	case priority <= b.priority:
 	case b.filling != nil && l.MaxBatch > 1:
-		l.unboard(f)
-		l.board(f, b.group, priority)
-		l.plan()
+		l.unbatchLocked(f)
+		l.batchLocked(f, b.group, priority)
+		l.planLocked()
 	default:
-		b.stopFilling()
-		b.raise(priority)
-		l.plan()
+		b.stopFillingLocked()
+		b.raiseLocked(priority)
+		l.planLocked()
 	}
 }
 
-// raise is for a batch that has stopped filling. It holds for the retries too.
-func (b *Batch[K, G, V]) raise(priority int) {
+// raiseLocked is for a batch that has stopped filling. It holds for the retries too.
+func (b *Batch[K, G, V]) raiseLocked(priority int) {
 	if priority > b.priority {
 		b.priority, b.leavesAt, b.delay = priority, 0, admit.Refusal{}
 		b.loader.Limiter.Promote(&b.Handle, priority)

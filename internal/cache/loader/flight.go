@@ -41,8 +41,8 @@ type Progress[K comparable, V any] struct {
 	Due time.Duration
 	// Delay says what holds up its permit, if that is known.
 	Delay admit.Refusal
-	// Stumble is the error of an attempt that is being retried.
-	Stumble error
+	// LastErr is the error of an attempt that is being retried.
+	LastErr error
 	// Sent says that an attempt is under way.
 	Sent bool
 	// News is closed when any of this changes.
@@ -59,7 +59,7 @@ func (l *Loader[K, G, V]) Progress(f *Flight[K, G, V]) Progress[K, V] {
 	if f.news == nil {
 		f.news = make(chan struct{})
 	}
-	return Progress[K, V]{Due: f.batch.leavesAt, Delay: f.batch.delay, Stumble: f.batch.stumble, Sent: f.sent, News: f.news}
+	return Progress[K, V]{Due: f.batch.leavesAt, Delay: f.batch.delay, LastErr: f.batch.lastErr, Sent: f.sent, News: f.news}
 }
 
 // Leave ends a reader's interest in f. When the last has left, a flight that is
@@ -70,8 +70,8 @@ func (l *Loader[K, G, V]) Leave(f *Flight[K, G, V], stillWanted bool) {
 	f.readers--
 	f.wanted = f.wanted || stillWanted && l.loading <= l.maxUnattended()
 	if f.batch != nil && !f.sent && f.abandoned() {
-		l.finish(f, Result[K, V]{})
-		l.plan()
+		l.finishLocked(f, Result[K, V]{})
+		l.planLocked()
 	}
 }
 
@@ -96,37 +96,37 @@ func (f *Flight[K, G, V]) notify() {
 	}
 }
 
-// newFlight takes the key's new readers from any other flight. That one may still
-// store its value if it ends first, or overlapping loads would never store any.
-func (l *Loader[K, G, V]) newFlight(ctx context.Context, key K) *Flight[K, G, V] {
+// newFlightLocked takes the key's new readers from any other flight. That one may still
+// storeLocked its value if it ends first, or overlapping loads would never store any.
+func (l *Loader[K, G, V]) newFlightLocked(ctx context.Context, key K) *Flight[K, G, V] {
 	f := &Flight[K, G, V]{key: key, ctx: ctx, older: l.flights[key]}
 	l.flights[key] = f
 	l.loading++
 	if t := l.tasks[key]; t != nil {
-		l.requeue(t)
+		l.requeueLocked(t)
 	}
 	return f
 }
 
-// finish stores the result, unless it is void, and then lets its readers see it.
-func (l *Loader[K, G, V]) finish(f *Flight[K, G, V], r Result[K, V]) {
+// finishLocked stores the result, unless it is void, and then lets its readers see it.
+func (l *Loader[K, G, V]) finishLocked(f *Flight[K, G, V], r Result[K, V]) {
 	f.voidOlder()
 	if !f.void {
-		l.store(f.key, r)
+		l.storeLocked(f.key, r)
 	}
 	if l.flights[f.key] == f {
 		delete(l.flights, f.key)
 		if t := l.tasks[f.key]; t != nil {
-			l.reschedule(t, f, r)
+			l.rescheduleLocked(t, f, r)
 		}
 	}
 	l.loading--
-	l.unboard(f)
+	l.unbatchLocked(f)
 	f.result = r
 	f.notify()
 }
 
-func (l *Loader[K, G, V]) store(key K, r Result[K, V]) {
+func (l *Loader[K, G, V]) storeLocked(key K, r Result[K, V]) {
 	switch {
 	case r.Drop:
 		l.Table.Remove(key)

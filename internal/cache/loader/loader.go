@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/cache/table"
+	"github.com/sluice/sluice/internal/callback"
 	"github.com/sluice/sluice/internal/minheap"
 )
 
@@ -28,10 +29,17 @@ type Config[K, G comparable, V any] struct {
 	Limiter *admit.Limiter
 	// Now is the table's clock.
 	Now func() time.Duration
-	// Carry loads a batch, on a goroutine of its own. It must settle or fail
-	// every key.
-	Carry  func(*Batch[K, G, V])
+	// Run loads a batch, on a goroutine of its own. It must Complete every key,
+	// and then End the batch.
+	Run    func(*Batch[K, G, V])
 	Linger time.Duration
+	// RefreshAt is the fraction of its life at which a key that is read is loaded
+	// anew. RefreshGroup returns its group, or false if it is not to be; it may run
+	// the user's code, and is called with no lock held.
+	RefreshAt    float64
+	RefreshGroup func(K) (G, bool)
+	// RetryBase and RetryCap bound the delay after a failed refresh.
+	RetryBase, RetryCap time.Duration
 	// MaxTasks bounds the single refreshes that are scheduled.
 	MaxBatch, MaxLoads, MaxWarm, MaxTasks int
 }
@@ -39,9 +47,14 @@ type Config[K, G comparable, V any] struct {
 // A Loader is safe for concurrent use.
 type Loader[K, G comparable, V any] struct {
 	Config[K, G, V]
-	// Running counts the goroutines in Carry.
-	Running sync.WaitGroup
+	// Running counts the goroutines of the batches, those of abandoned loads included.
+	Running callback.Group
 
+	// warming makes KeepWarm and StopWarm, which take mu many times, each one step.
+	warming sync.Mutex
+
+	// mu guards the rest, and all flights, batches, groups and tasks. The locks of the
+	// table, the saver and the limiter are taken under it.
 	mu      sync.Mutex
 	closed  bool
 	flights map[K]*Flight[K, G, V] // those that a new reader may join
@@ -51,8 +64,8 @@ type Loader[K, G comparable, V any] struct {
 
 	tasks      map[K]*task[K, G, V]
 	warm       int
-	spread     float64                       // the phase of the last key kept warm
-	agenda     minheap.Heap[*group[K, G, V]] // by when each can start a refresh
+	spread     float64                                      // the phase of the last key kept warm
+	agenda     minheap.Heap[time.Duration, *group[K, G, V]] // by when each can start a refresh
 	refreshing int
 	timer      *time.Timer
 	counts     Counts
@@ -98,24 +111,24 @@ func (l *Loader[K, G, V]) Join(ctx context.Context, wants []Want[K, G, V], maxAg
 		} else if e := l.Table.Peek(w.Key); l.Table.Fresh(e, now) && now-e.LoadedAt < maxAge {
 			w.Entry = e
 		} else {
-			w.Flight, w.Err = l.join(ctx, w, now-maxAge)
+			w.Flight, w.Err = l.joinLocked(ctx, w, now-maxAge)
 		}
 	}
 }
 
-func (l *Loader[K, G, V]) join(ctx context.Context, w *Want[K, G, V], sentAfter time.Duration) (*Flight[K, G, V], error) {
+func (l *Loader[K, G, V]) joinLocked(ctx context.Context, w *Want[K, G, V], sentAfter time.Duration) (*Flight[K, G, V], error) {
 	f := l.flights[w.Key]
 	if f != nil && (!f.sent || f.sentAt > sentAfter) && (!f.batch.refused || w.Priority <= f.batch.priority) {
 		f.readers++
-		l.promote(f, w.Priority)
+		l.promoteLocked(f, w.Priority)
 		return f, nil
 	}
 	if over := l.loading - l.MaxLoads; over >= 0 && (w.Priority < admit.Critical || over > l.MaxLoads/10) {
 		return nil, ErrFull
 	}
-	f = l.newFlight(ctx, w.Key)
+	f = l.newFlightLocked(ctx, w.Key)
 	f.readers++
-	l.board(f, l.group(w.Group), w.Priority)
+	l.batchLocked(f, l.groupLocked(w.Group), w.Priority)
 	return f, nil
 }
 
@@ -127,15 +140,15 @@ func (l *Loader[K, G, V]) Set(e *table.Entry[K, V], keep bool) {
 	r := Result[K, V]{Entry: e, Drop: !keep}
 	if f := l.flights[e.Key]; f != nil {
 		f.sentAt = l.Now()
-		l.finish(f, r)
+		l.finishLocked(f, r)
 	} else {
-		l.store(e.Key, r)
+		l.storeLocked(e.Key, r)
 		if t := l.tasks[e.Key]; t != nil {
 			t.refreshAt = never // that was for the value replaced
-			l.requeue(t)
+			l.requeueLocked(t)
 		}
 	}
-	l.plan()
+	l.planLocked()
 }
 
 // Peek is the table's Peek, but does not miss an entry that a write is moving.
@@ -165,8 +178,8 @@ func (l *Loader[K, G, V]) Invalidate(key K) {
 		if t.refreshAt = never; t.every > 0 {
 			t.refreshAt = l.Now()
 		}
-		l.requeue(t)
-		l.plan()
+		l.requeueLocked(t)
+		l.planLocked()
 	}
 }
 
@@ -179,7 +192,7 @@ func (l *Loader[K, G, V]) Counts() Counts {
 	for _, g := range l.groups {
 		if g.tasks.Len() > 0 {
 			_, due := g.tasks.Min()
-			c.Slip = max(c.Slip, now-time.Duration(due))
+			c.Slip = max(c.Slip, now-due)
 		}
 		if b := g.refresher; b != nil {
 			c.Slip = max(c.Slip, now-b.due)
@@ -199,7 +212,7 @@ func (l *Loader[K, G, V]) Close() {
 	l.tasks, l.warm = nil, 0
 	for b := range l.batches {
 		for len(b.flights) > 0 {
-			l.finish(b.flights[len(b.flights)-1], Result[K, V]{Err: ErrClosed})
+			l.finishLocked(b.flights[len(b.flights)-1], Result[K, V]{Err: ErrClosed})
 		}
 		b.cancel()
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/cache/table"
 )
 
-// The root package tests the loader through Cache. These tests stop it between
+// Package test tests the loader through Cache. These tests stop it between
 // steps that a Cache takes without a pause, and look inside.
 
 type (
@@ -21,14 +21,16 @@ type (
 	results = map[int]Result[int, int]
 )
 
+func fresh() bool { return true }
+
 var errRefused = errors.New("refused")
 
-func newLoader(t *testing.T, carry func(*batch)) *Loader[int, int, int] {
+func newLoader(t *testing.T, run func(*batch)) *Loader[int, int, int] {
 	s, err := table.New(100, 100, func(int, *table.Entry[int, int]) {})
 	require.NoError(t, err)
 	began := time.Now()
 	l := New(Config[int, int, int]{
-		Table: s, Limiter: admit.New(admit.Options{MaxScopes: 1}), Now: func() time.Duration { return time.Since(began) }, Carry: carry,
+		Table: s, Limiter: admit.New(admit.Options{MaxScopes: 1}), Now: func() time.Duration { return time.Since(began) }, Run: func(b *batch) { run(b); b.End() },
 		MaxBatch: 3, MaxLoads: 20, MaxWarm: 100, MaxTasks: 100,
 	})
 	t.Cleanup(func() { l.Close(); l.Running.Wait() })
@@ -41,14 +43,14 @@ func joinKey(t *testing.T, l *Loader[int, int, int], key, priority int, maxAge t
 	return wants[0].Flight
 }
 
-func settleAll(b *batch, err error) {
+func completeAll(b *batch, err error) {
 	all := results{}
 	for _, key := range b.Keys() {
 		if all[key] = (Result[int, int]{Err: err}); err == nil {
 			all[key] = Result[int, int]{Entry: &table.Entry[int, int]{Key: key, Cost: 1}}
 		}
 	}
-	b.Settle(all)
+	b.Complete(all)
 }
 
 func TestAnUrgentReaderDoesNotJoinARefusalThatStands(t *testing.T) {
@@ -60,7 +62,7 @@ func TestAnUrgentReaderDoesNotJoinARefusalThatStands(t *testing.T) {
 		b.Call()
 		require.False(t, b.Outranked())
 		same, urgent := joinKey(t, l, 1, 0, time.Hour), joinKey(t, l, 1, admit.Critical, time.Hour)
-		settleAll(b, errRefused)
+		completeAll(b, errRefused)
 		require.ErrorIs(t, l.Progress(same).Err, errRefused)
 		require.False(t, l.Progress(urgent).Done)
 	})
@@ -72,7 +74,9 @@ func TestABatchCalledOffAsItsPermitComesSendsNothing(t *testing.T) {
 		f := joinKey(t, l, 1, 0, time.Hour)
 		b := f.batch
 		l.Leave(f, false)
-		require.Empty(t, b.Send())
+		keys, ok := b.Send(fresh)
+		require.True(t, ok)
+		require.Empty(t, keys)
 		require.Zero(t, l.Counts().Loads)
 	})
 }
@@ -85,13 +89,13 @@ func TestNothingIsLeftOnceIdle(t *testing.T) {
 				luck := rand.New(rand.NewPCG(seed, uint64(time.Now().UnixNano())))
 				for attempts := 1 + luck.IntN(2); attempts > 0; attempts-- {
 					time.Sleep(time.Duration(luck.IntN(50)) * time.Millisecond)
-					b.Send()
+					b.Send(fresh)
 					time.Sleep(time.Duration(luck.IntN(50)) * time.Millisecond)
 					if attempts > 1 {
-						b.Stumble(errRefused, 0)
+						b.Retry(errRefused, 0)
 					}
 				}
-				settleAll(b, []error{errRefused, nil, nil}[luck.IntN(3)])
+				completeAll(b, []error{errRefused, nil, nil}[luck.IntN(3)])
 			})
 			for range 300 {
 				key, delay := random.IntN(12), time.Duration(1+random.IntN(100))*time.Millisecond
@@ -102,9 +106,9 @@ func TestNothingIsLeftOnceIdle(t *testing.T) {
 				case 1:
 					l.Set(&table.Entry[int, int]{Key: key, Cost: 1}, true)
 				case 2:
-					l.Refresh(t.Context(), key, key%3, l.Now()+delay, delay/2)
+					l.refresh(t.Context(), key, key%3, l.Now()+delay, delay/2)
 				case 3:
-					require.NoError(t, l.KeepWarm(delay, map[int]int{key: key % 3}, []int{key}))
+					require.NoError(t, l.KeepWarm(delay, []Grouped[int, int]{{key, key % 3}}))
 				default:
 					if f, wanted := joinKey(t, l, key, random.IntN(3), delay), random.IntN(2) == 0; f != nil {
 						time.AfterFunc(delay, func() { l.Leave(f, wanted) })

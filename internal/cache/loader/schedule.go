@@ -2,11 +2,11 @@ package loader
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/doubling"
 	"github.com/sluice/sluice/internal/minheap"
 )
 
@@ -40,123 +40,78 @@ func (t *task[K, G, V]) soon(now time.Duration) bool {
 	return t.warmAt-t.every/2 <= now || t.refreshAt-t.lead <= now || t.reloadAt <= now
 }
 
-// task returns the key's task. It makes one only if there is room.
-func (l *Loader[K, G, V]) task(key K, id G, room bool) *task[K, G, V] {
+// taskLocked returns the key's task. It makes one only if there is room.
+func (l *Loader[K, G, V]) taskLocked(key K, id G, room bool) *task[K, G, V] {
 	t := l.tasks[key]
 	if t == nil && room && !l.closed {
-		t = &task[K, G, V]{key: key, group: l.group(id), ctx: context.Background(), warmAt: never, refreshAt: never, reloadAt: never}
+		t = &task[K, G, V]{key: key, group: l.groupLocked(id), ctx: context.Background(), warmAt: never, refreshAt: never, reloadAt: never}
 		t.group.users++
 		l.tasks[key] = t
 	}
 	return t
 }
 
-func (l *Loader[K, G, V]) roomForSingle() bool { return len(l.tasks)-l.warm < l.MaxTasks }
+func (l *Loader[K, G, V]) roomForSingleLocked() bool { return len(l.tasks)-l.warm < l.MaxTasks }
 
-// Refresh loads a key at the given instant, or up to lead before it, if it is
+// refresh loads a key at the given instant, or up to lead before it, if it is
 // still on the table. It reports whether there was room to note that.
-func (l *Loader[K, G, V]) Refresh(ctx context.Context, key K, id G, at, lead time.Duration) bool {
+func (l *Loader[K, G, V]) refresh(ctx context.Context, key K, id G, at, lead time.Duration) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := l.task(key, id, l.roomForSingle())
+	t := l.taskLocked(key, id, l.roomForSingleLocked())
 	if t != nil {
 		t.ctx, t.refreshAt, t.lead = ctx, at, lead
-		l.requeue(t)
-		l.plan()
+		l.requeueLocked(t)
+		l.planLocked()
 	}
 	return t != nil
 }
 
-// Reload is like Refresh, but no earlier load stands in for it.
+// Reload is like refresh, but no earlier load stands in for it.
 func (l *Loader[K, G, V]) Reload(key K, id G, at time.Duration) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := l.task(key, id, l.roomForSingle())
+	t := l.taskLocked(key, id, l.roomForSingleLocked())
 	if t != nil {
 		t.reloadAt = at
-		l.requeue(t)
-		l.plan()
+		l.requeueLocked(t)
+		l.planLocked()
 	}
 	return t != nil || l.closed
 }
 
-// KeepWarm loads the keys, which are in the given groups, at every interval. It
-// takes all of them or none.
-func (l *Loader[K, G, V]) KeepWarm(every time.Duration, keys map[K]G, order []K) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed {
-		return ErrClosed
-	}
-	total := l.warm
-	for key := range keys {
-		if t := l.tasks[key]; t == nil || t.every == 0 {
-			total++
-		}
-	}
-	if total > l.MaxWarm {
-		return fmt.Errorf("%d keys would be kept warm, and MaxWarm is %d", total, l.MaxWarm)
-	}
-	l.warm = total
-	now := l.Now()
-	for _, key := range order {
-		if t := l.task(key, keys[key], true); t.every != every {
-			// Steps of the golden ratio spread any number of keys evenly.
-			t.every, t.warmAt = every, min(t.warmAt, now+time.Duration(l.spread*float64(every)))
-			_, l.spread = math.Modf(l.spread + math.Phi)
-			l.requeue(t)
-		}
-	}
-	l.plan()
-	return nil
-}
-
-// StopWarm stops keeping the keys warm.
-func (l *Loader[K, G, V]) StopWarm(keys []K) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, key := range keys {
-		if t := l.tasks[key]; t != nil && t.every > 0 {
-			l.warm--
-			t.every, t.warmAt = 0, never
-			l.requeue(t)
-		}
-	}
-	l.plan()
-}
-
-// requeue puts t where it belongs: out of the queue while its key is being
+// requeueLocked puts t where it belongs: out of the queue while its key is being
 // loaded, and gone once it has no reason left.
-func (l *Loader[K, G, V]) requeue(t *task[K, G, V]) {
+func (l *Loader[K, G, V]) requeueLocked(t *task[K, G, V]) {
 	g := t.group
 	if t.due() == never || l.flights[t.key] != nil {
 		g.tasks.Remove(&t.slot)
 	} else {
-		g.tasks.Set(&t.slot, t, int64(t.due()))
+		g.tasks.Set(&t.slot, t, t.due())
 	}
-	l.enter(g)
+	l.enterLocked(g)
 	if t.due() == never {
 		delete(l.tasks, t.key)
-		l.release(g)
+		l.releaseLocked(g)
 	}
 }
 
-// enter brings the agenda up to date with g. A group has one refresh waiting for
+// enterLocked brings the agenda up to date with g. A group has one refresh waiting for
 // a permit at a time, so overdue keys wait here, in order, and slip evenly.
-func (l *Loader[K, G, V]) enter(g *group[K, G, V]) {
+func (l *Loader[K, G, V]) enterLocked(g *group[K, G, V]) {
 	if g.tasks.Len() == 0 || g.refresher != nil {
 		l.agenda.Remove(&g.inAgenda)
 		return
 	}
 	_, due := g.tasks.Min()
-	l.agenda.Set(&g.inAgenda, g, max(due, int64(g.heldUntil)))
+	l.agenda.Set(&g.inAgenda, g, max(due, g.heldUntil))
 }
 
-// plan starts the refreshes that are due, and sets the timer for the next.
-func (l *Loader[K, G, V]) plan() {
+// planLocked starts the refreshes that are due, and sets the timer for the next.
+func (l *Loader[K, G, V]) planLocked() {
 	for !l.closed && l.agenda.Len() > 0 && l.refreshing < maxRefreshing && l.loading < l.maxUnattended() {
 		g, at := l.agenda.Min()
-		if wait := time.Duration(at) - l.Now(); wait > 0 {
+		if wait := at - l.Now(); wait > 0 {
 			if l.timer == nil {
 				l.timer = time.AfterFunc(wait, l.ring)
 			} else {
@@ -165,12 +120,12 @@ func (l *Loader[K, G, V]) plan() {
 			return
 		}
 		t, due := g.tasks.Min()
-		if f := l.begin(t); f != nil {
+		if f := l.beginLocked(t); f != nil {
 			l.refreshing++
-			g.refresher = l.launch(t.ctx, g, 0, true)
-			g.refresher.due = time.Duration(due)
-			g.refresher.add(f)
-			l.enter(g)
+			g.refresher = l.launchLocked(t.ctx, g, 0, true)
+			g.refresher.due = due
+			g.refresher.addLocked(f)
+			l.enterLocked(g)
 		}
 	}
 	if l.timer != nil {
@@ -181,42 +136,42 @@ func (l *Loader[K, G, V]) plan() {
 func (l *Loader[K, G, V]) ring() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.plan()
+	l.planLocked()
 }
 
-// begin makes the flight of a task, unless there is no longer an entry to refresh.
-func (l *Loader[K, G, V]) begin(t *task[K, G, V]) *Flight[K, G, V] {
+// beginLocked makes the flight of a task, unless there is no longer an entry to refresh.
+func (l *Loader[K, G, V]) beginLocked(t *task[K, G, V]) *Flight[K, G, V] {
 	if t.every == 0 && l.Table.Peek(t.key) == nil {
 		if t.refreshAt = never; t.reloadAt <= l.Now() {
 			t.reloadAt = never
 		}
-		l.requeue(t)
+		l.requeueLocked(t)
 		return nil
 	}
-	f := l.newFlight(t.ctx, t.key)
+	f := l.newFlightLocked(t.ctx, t.key)
 	f.wanted, f.timed = true, true
 	return f
 }
 
-// takeDue fills b's spare places with keys that are due, or soon will be.
-func (l *Loader[K, G, V]) takeDue(b *Batch[K, G, V], now time.Duration) {
+// takeDueLocked fills b's spare places with keys that are due, or soon will be.
+func (l *Loader[K, G, V]) takeDueLocked(b *Batch[K, G, V], now time.Duration) {
 	var passed []*task[K, G, V]
 	queue := &b.group.tasks
 	for queue.Len() > 0 && len(b.flights) < l.MaxBatch && len(passed)/lookAhead < l.MaxBatch && l.loading < l.maxUnattended() {
 		if t, _ := queue.Min(); !t.soon(now) {
 			queue.Remove(&t.slot)
 			passed = append(passed, t)
-		} else if f := l.begin(t); f != nil {
-			b.add(f)
+		} else if f := l.beginLocked(t); f != nil {
+			b.addLocked(f)
 		}
 	}
 	for _, t := range passed {
-		l.requeue(t)
+		l.requeueLocked(t)
 	}
 }
 
-// reschedule moves t on, now that a flight of its key has ended.
-func (l *Loader[K, G, V]) reschedule(t *task[K, G, V], f *Flight[K, G, V], r Result[K, V]) {
+// rescheduleLocked moves t on, now that a flight of its key has ended.
+func (l *Loader[K, G, V]) rescheduleLocked(t *task[K, G, V], f *Flight[K, G, V], r Result[K, V]) {
 	now := l.Now()
 	switch {
 	case r.Entry != nil || r.Drop:
@@ -231,9 +186,9 @@ func (l *Loader[K, G, V]) reschedule(t *task[K, G, V], f *Flight[K, G, V], r Res
 			}
 			t.warmAt += t.every
 		}
-	case r.Err != nil && (f.sent || f.batch.stumble != nil):
-		wait := min(time.Second<<t.failures, longestHold)
-		t.refreshAt, t.failures = never, min(t.failures+1, 8)
+	case r.Err != nil && (f.sent || f.batch.lastErr != nil):
+		t.refreshAt, t.failures = never, min(t.failures, math.MaxUint8-1)+1
+		wait := doubling.Delay(int(t.failures), time.Second, longestHold)
 		if t.every > 0 {
 			t.warmAt = max(t.warmAt, now+min(wait, t.every))
 		}
@@ -241,5 +196,5 @@ func (l *Loader[K, G, V]) reschedule(t *task[K, G, V], f *Flight[K, G, V], r Res
 	case r.Err != nil: // refused, so it keeps its place until the group is let go
 		t.refreshAt = never
 	}
-	l.requeue(t)
+	l.requeueLocked(t)
 }

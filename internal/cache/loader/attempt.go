@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -15,16 +16,16 @@ func (b *Batch[K, G, V]) Call() (group G, priority int) {
 	return b.group.id, b.priority
 }
 
-func (b *Batch[K, G, V]) delayed(expected time.Duration) {
+func (b *Batch[K, G, V]) delayed(expected time.Duration, why admit.Refusal) {
 	b.loader.mu.Lock()
 	defer b.loader.mu.Unlock()
 	if b.priority == b.asked { // or else the estimate is for a lower priority
-		b.leavesAt, b.delay = b.loader.Now()+expected, b.Handle.Delay
-		b.notify()
+		b.leavesAt, b.delay = b.loader.Now()+expected, why
+		b.notifyLocked()
 	}
 }
 
-func (b *Batch[K, G, V]) notify() {
+func (b *Batch[K, G, V]) notifyLocked() {
 	for _, f := range b.flights {
 		f.notify()
 	}
@@ -32,19 +33,25 @@ func (b *Batch[K, G, V]) notify() {
 
 // Send begins an attempt, and returns its keys. There are none if the batch has
 // just been called off. The first attempt fills its spare places.
-func (b *Batch[K, G, V]) Send() []K {
+//
+// The lock comes between the permit and the call, so once Send has it, it asks
+// whether the permit is still fresh. If not, it does nothing and returns false.
+func (b *Batch[K, G, V]) Send(fresh func() bool) (_ []K, ok bool) {
 	l := b.loader
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(b.flights) == 0 {
-		return nil
+		return nil, true
+	}
+	if !fresh() {
+		return nil, false
 	}
 	now := l.Now()
 	if b.filling != nil {
-		b.stopFilling()
-		b.takeWaiting()
-		l.takeDue(b, now)
-		l.plan()
+		b.stopFillingLocked()
+		b.takeWaitingLocked()
+		l.takeDueLocked(b, now)
+		l.planLocked()
 	}
 	b.running, b.leavesAt, b.delay = true, 0, admit.Refusal{}
 	keys := make([]K, len(b.flights))
@@ -56,52 +63,68 @@ func (b *Batch[K, G, V]) Send() []K {
 	}
 	l.counts.Loads++
 	l.counts.Keys += uint64(len(keys))
-	return keys
+	return keys, true
 }
 
-// takeWaiting takes keys from the group's other unsent batches, most urgent first.
-func (b *Batch[K, G, V]) takeWaiting() {
+const (
+	// heedWithin is how long a load has to return once its context has ended.
+	heedWithin = 20 * time.Millisecond
+	// maxAbandoned is the number of hung loads at which no more are started.
+	maxAbandoned = 4096
+)
+
+// Watch runs the user's part of an attempt, on the batch's goroutine. If that crashes
+// or does not heed ctx, Watch never returns, and heir must go on with the batch.
+func (l *Loader[K, G, V]) Watch(ctx context.Context, load func(), heir func(error)) {
+	l.Running.Watch(ctx, heedWithin, "a load", load, heir)
+}
+
+// Choked reports whether so many abandoned loads still hang that no more may start.
+func (l *Loader[K, G, V]) Choked() bool { return l.Running.Abandoned() >= maxAbandoned }
+
+// takeWaitingLocked takes keys from the group's other unsent batches, most urgent first.
+func (b *Batch[K, G, V]) takeWaitingLocked() {
 	for priority := len(b.group.filling) - 1; priority >= 0; priority-- {
 		for others := &b.group.filling[priority]; others.Len() > 0 && len(b.flights) < b.loader.MaxBatch; {
 			f := others.Front().Value.(*Batch[K, G, V]).flights[0]
-			b.loader.unboard(f)
-			b.add(f)
-			b.raise(priority)
+			b.loader.unbatchLocked(f)
+			b.addLocked(f)
+			b.raiseLocked(priority)
 		}
 	}
 }
 
-// Settle ends an attempt. The keys that have a result are finished, and the rest
+// Complete ends an attempt. The keys that have a result are finished, and the rest
 // stay for a retry.
-func (b *Batch[K, G, V]) Settle(results map[K]Result[K, V]) {
+func (b *Batch[K, G, V]) Complete(results map[K]Result[K, V]) {
 	l := b.loader
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, f := range slices.Backward(slices.Clone(b.flights)) {
 		if r, ok := results[f.key]; ok {
-			l.finish(f, r)
+			l.finishLocked(f, r)
 		}
 	}
-	l.plan()
+	l.planLocked()
 }
 
-// Stumble says that the attempt failed, and will be retried no earlier than after
+// Retry says that the attempt failed, and will be retried no earlier than after
 // wait. Readers are shown err, which is nil if the retry should go well.
-func (b *Batch[K, G, V]) Stumble(err error, wait time.Duration) {
+func (b *Batch[K, G, V]) Retry(err error, wait time.Duration) {
 	l := b.loader
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	b.running, b.stumble, b.leavesAt = false, err, l.Now()+wait
+	b.running, b.lastErr, b.leavesAt = false, err, l.Now()+wait
 	for _, f := range slices.Backward(slices.Clone(b.flights)) {
 		if f.sent = false; f.abandoned() {
-			l.finish(f, Result[K, V]{})
+			l.finishLocked(f, Result[K, V]{})
 		}
 	}
 	if len(b.flights) == 0 {
 		b.cancel()
 	}
-	b.notify()
-	l.plan()
+	b.notifyLocked()
+	l.planLocked()
 }
 
 // Outranked reports whether a more urgent reader has come since Call, so that a
@@ -117,7 +140,7 @@ func (b *Batch[K, G, V]) Outranked() bool {
 func (b *Batch[K, G, V]) Keys() []K {
 	b.loader.mu.Lock()
 	defer b.loader.mu.Unlock()
-	b.stopFilling()
+	b.stopFillingLocked()
 	keys := make([]K, len(b.flights))
 	for i, f := range b.flights {
 		keys[i] = f.key
@@ -132,5 +155,5 @@ func (b *Batch[K, G, V]) HoldGroup(d time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	b.group.heldUntil = l.Now() + min(max(d, shortestHold), longestHold)
-	l.enter(b.group)
+	l.enterLocked(b.group)
 }

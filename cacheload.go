@@ -1,0 +1,310 @@
+package sluice
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/cache/loader"
+	"github.com/sluice/sluice/internal/cache/table"
+	"github.com/sluice/sluice/internal/callback"
+	"github.com/sluice/sluice/internal/redact"
+)
+
+// KeyErrors holds an error for each key that failed. LoadMany returns it to fail
+// some keys only, and then only those are retried. [Cache.GetMany] returns it too.
+// A [Mark] around it holds for the errors in it that have no class of their own.
+type KeyErrors[K comparable] map[K]error
+
+// Error gives the number of keys, and one of their errors.
+func (e KeyErrors[K]) Error() string {
+	for _, err := range e {
+		return fmt.Sprintf("%d of the keys failed, one with: %s", len(e), redact.URLs(fmt.Sprint(err)))
+	}
+	return "no key failed"
+}
+
+// Unwrap returns the errors of all the keys.
+func (e KeyErrors[K]) Unwrap() []error { return slices.Collect(maps.Values(e)) }
+
+// equalsItself is false for a key that holds a NaN, which no map could find again.
+func equalsItself[K comparable](key K) bool {
+	same := key
+	return same == key
+}
+
+// callFor returns the Call that loads key, with its priority set apart, since
+// keys of all priorities travel together.
+func (c *Cache[K, V]) callFor(key K) (group Call, priority Priority, _ *Error) {
+	if !equalsItself(key) {
+		return group, priority, invalid(errors.New("the key holds a NaN"))
+	}
+	if c.config.CheckKey != nil {
+		if err := c.config.CheckKey(key); err != nil {
+			return group, priority, invalid(err)
+		}
+	}
+	group = c.config.Call
+	if c.config.CallFor != nil {
+		group = c.config.CallFor(key)
+		if err := group.validate(); err != nil {
+			return Call{}, priority, invalid(err)
+		}
+	}
+	priority, group.Priority = group.Priority, Normal
+	return group, priority, nil
+}
+
+// refreshGroup returns the Call that would refresh key, and whether one should.
+func (c *Cache[K, V]) refreshGroup(key K) (Call, bool) {
+	if c.guard.settings.Load().Degraded {
+		return Call{}, false
+	}
+	group, _, err := c.callFor(key)
+	return group, err == nil
+}
+
+// A loadObserver is how a cache follows the call that loads its keys. That runs on a
+// goroutine of ours, so the guard may run none of the user's code on it.
+type loadObserver interface {
+	// verdict stands in for Classify, which the load has already asked.
+	verdict(error) Verdict
+	retrying(*failure)
+}
+
+const (
+	// staleAfter is how long a load may hold its permit before it is sent.
+	staleAfter = 25 * time.Millisecond
+	// staleRetakes bounds the permits in a row that a load gives back, so that it is
+	// sent even on a machine that is always that slow.
+	staleRetakes = 3
+)
+
+// A batchCall takes one batch through the guard.
+type batchCall[K comparable, V any] struct {
+	*Cache[K, V]
+	batch    *loader.Batch[K, Call, V]
+	x        execution
+	attempts int
+	last     fetched[K, V]
+}
+
+// fetched is what one attempt brought.
+type fetched[K comparable, V any] struct {
+	results   map[K]loader.Result[K, V] // of the keys that are done with
+	keyErrors map[K]*Error              // of those that may be retried, if they failed singly
+	err       error                     // what the guard is told
+	verdict   Verdict
+}
+
+func (c *Cache[K, V]) runBatch(batch *loader.Batch[K, Call, V]) {
+	b := &batchCall[K, V]{Cache: c, batch: batch}
+	b.conclude(b.call)
+}
+
+// conclude runs the rest of the call, and ends the batch.
+func (b *batchCall[K, V]) conclude(rest func() *Error) {
+	var err *Error
+	// Even the methods of the user's errors may panic.
+	if crash := callback.Contain("a load", func() error { err = rest(); return nil }); crash != nil {
+		err = b.crashed(crash)
+	}
+	if err != nil {
+		b.fail(err)
+	}
+	b.batch.End()
+}
+
+// crashed reports a panic or Goexit, which is not retried and says nothing of the provider.
+func (b *batchCall[K, V]) crashed(crash error) *Error {
+	b.x.finish(admit.Outcome{})
+	b.last, crash = fetched[K, V]{}, fmt.Errorf("cache %q: %w", b.name(), crash)
+	b.guard.fault(crash)
+	return &Error{Reason: ReasonFailed, Attempts: b.attempts, Err: crash}
+}
+
+func (b *batchCall[K, V]) call() *Error {
+	if b.loader.Choked() {
+		return loadError(loader.ErrFull)
+	}
+	for {
+		call, level := b.batch.Call()
+		call.Priority = priorityAt(level)
+		b.x = execution{load: b}
+		b.x.begin(b.batch.Context, b.guard, &call)
+		b.x.request.Handle, b.x.timeout = &b.batch.Handle, min(b.config.LoadTimeout, cmp.Or(b.x.timeout, meter.Never))
+		_, err := run(&b.x, b.attempt)
+		// A refusal at one priority must not answer a reader who came with a higher.
+		if err == nil || err.Attempts > 0 || !b.batch.Outranked() {
+			return err
+		}
+	}
+}
+
+func (b *batchCall[K, V]) verdict(err error) Verdict {
+	return verdictOn(err, func(error) Verdict { return b.last.verdict })
+}
+
+func (b *batchCall[K, V]) retrying(f *failure) {
+	if f.otherKey {
+		b.batch.Retry(nil, 0)
+	} else {
+		b.batch.Retry(f.Error, min(f.Verdict.RetryAfter, meter.Horizon))
+	}
+}
+
+func (b *batchCall[K, V]) attempt(ctx context.Context) (none struct{}, _ error) {
+	keys, fresh := b.batch.Send(func() bool { return b.x.permit.Age() <= staleAfter || b.x.retakes >= staleRetakes })
+	switch {
+	case !fresh:
+		return none, ErrStalePermit
+	case len(keys) == 0:
+		return none, NotSent(context.Canceled)
+	}
+	b.attempts, b.last = b.attempts+1, fetched[K, V]{}
+
+	// While the user's code runs, the permit belongs to a copy of b that can go on without it.
+	heir := *b
+	heir.x.load, b.x.holding = &heir, false
+	b.loader.Watch(ctx, func() { b.last = b.fetch(ctx, keys, b.attempts) }, func(cause error) {
+		heir.conclude(func() *Error { return heir.takeOver(cause) })
+	})
+	b.x.holding = true
+
+	if b.last.results != nil {
+		b.batch.Complete(b.last.results)
+	}
+	return none, b.last.err
+}
+
+var errAbandoned = fmt.Errorf("a load ignored the end of its context, and was abandoned: %w", context.DeadlineExceeded)
+
+// takeOver goes on with a call whose attempt has crashed or been abandoned.
+func (b *batchCall[K, V]) takeOver(cause error) *Error {
+	if !errors.Is(cause, callback.ErrSlow) {
+		return b.crashed(cause)
+	}
+	failed := b.x.fail(errAbandoned)
+	if failed.Reason != ReasonCanceled { // by Close
+		b.guard.fault(fmt.Errorf("cache %q: %w", b.name(), errAbandoned))
+	}
+	if final := b.x.backOff(failed); final != nil {
+		return final
+	}
+	_, err := run(&b.x, b.attempt)
+	return err
+}
+
+// fetch runs all the user's code of one attempt: the load, Classify, TTLFor and Cost.
+func (c *Cache[K, V]) fetch(ctx context.Context, keys []K, attempt int) (got fetched[K, V]) {
+	began, classify := c.now(), c.guard.config.Classify
+	values, err := c.loadKeys(ctx, keys)
+	var failed KeyErrors[K]
+	if err != nil && (c.config.LoadMany == nil || !errors.As(err, &failed)) {
+		return fetched[K, V]{err: err, verdict: verdictOn(err, classify)}
+	}
+
+	got.results = make(map[K]loader.Result[K, V], len(keys))
+	if mark := outerMark(err); mark != nil {
+		classify = func(error) Verdict { return mark.verdict }
+	}
+	var worst *Error
+	for _, key := range keys {
+		keyErr := failed[key]
+		if value, ok := values[key]; ok && keyErr == nil {
+			got.results[key] = c.found(key, value, c.now()-began)
+			continue
+		}
+		if keyErr == nil {
+			keyErr = ErrNotFound
+		}
+		v := verdictOn(keyErr, classify)
+		e := &Error{Reason: v.Class.reason(), Attempts: attempt, Err: keyErr, Verdict: v}
+		if !e.unavailable() {
+			got.results[key] = c.failed(key, e)
+			continue
+		}
+		if worst == nil {
+			got.keyErrors = map[K]*Error{}
+		}
+		if got.keyErrors[key] = e; worst == nil || graver(v, worst.Verdict) {
+			worst = e
+		}
+	}
+	if worst != nil {
+		got.err = Mark(worst.Err, worst.Verdict)
+	}
+	return got
+}
+
+// graver picks the verdict that governs a batch's retry, so that no key goes early.
+func graver(a, b Verdict) bool {
+	return cmp.Or(cmp.Compare(a.Class, b.Class), cmp.Compare(a.RetryAfter, b.RetryAfter)) > 0
+}
+
+func (c *Cache[K, V]) loadKeys(ctx context.Context, keys []K) (map[K]V, error) {
+	if c.config.LoadMany != nil {
+		return c.config.LoadMany(ctx, slices.Clone(keys))
+	}
+	value, err := c.config.Load(ctx, keys[0])
+	return map[K]V{keys[0]: value}, err
+}
+
+// fail ends the keys that are left in the batch.
+func (b *batchCall[K, V]) fail(err *Error) {
+	if b.batch.Context.Err() != nil { // called off, with no keys left
+		return
+	}
+	b.guard.countError(err)
+	if err.Attempts == 0 || err.unavailable() && err.Reason != ReasonFailed {
+		b.batch.HoldGroup(err.RetryAfter)
+	}
+	results := map[K]loader.Result[K, V]{}
+	for _, key := range b.batch.Keys() {
+		own := *err
+		if e := b.last.keyErrors[key]; e != nil {
+			own.Err, own.Verdict = e.Err, e.Verdict
+		}
+		results[key] = b.failed(key, &own)
+	}
+	b.batch.Complete(results)
+	for key := range results {
+		b.loader.BackOff(key, err.RetryAfter)
+	}
+}
+
+// found prepares a value for the table. It runs the user's TTLFor and Cost, so no
+// lock may be held.
+func (c *Cache[K, V]) found(key K, value V, took time.Duration) loader.Result[K, V] {
+	now := c.now()
+	e := &table.Entry[K, V]{Key: key, Value: value, LoadedAt: now, Took: took, Cost: 1, Jitter: rand.Float64() * c.config.Jitter}
+	e.LastRead.Store(int64(now))
+	if c.config.TTLFor != nil {
+		e.TTL = min(c.config.TTLFor(key, value), meter.Horizon)
+	}
+	if c.config.Cost != nil {
+		e.Cost = max(1, c.config.Cost(key, value))
+	}
+	return loader.Result[K, V]{Entry: e, Drop: e.TTL < 0}
+}
+
+// absentPerCache bounds the not-found entries of a cache that is bounded by cost.
+const absentPerCache = 10_000
+
+// failed says what an error does to the key's entry.
+func (c *Cache[K, V]) failed(key K, err *Error) loader.Result[K, V] {
+	if err.Reason == ReasonNotFound && c.config.NotFoundTTL > 0 {
+		return loader.Result[K, V]{Entry: &table.Entry[K, V]{
+			Key: key, Absent: err, LoadedAt: c.now(), TTL: c.config.NotFoundTTL, Cost: max(1, c.config.MaxCost/absentPerCache),
+		}}
+	}
+	refusedByProvider := err.Reason == ReasonNotFound || err.Reason == ReasonPermanent || err.Reason == ReasonUnauthorized
+	return loader.Result[K, V]{Err: err, Drop: refusedByProvider}
+}

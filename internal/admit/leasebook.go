@@ -1,0 +1,194 @@
+package admit
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/admit/ledger"
+	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/callback"
+)
+
+const (
+	retryWriteIn = time.Second
+	// recordPatience is how long a write may take before short limits stop waiting for it.
+	recordPatience = 250 * time.Millisecond
+	// closeAtOnce bounds each of Close's writes, so that a slow store is not taken for a hung one.
+	closeAtOnce = 2000
+)
+
+var errSlowStore = errors.New("the store is slow to write")
+
+// A leaseBook is the queue of writes to the ledger. One goroutine serves it while
+// it is not empty, so writes never overlap. A lease is in it at most once.
+type leaseBook struct {
+	// These never change, and are used without the lock.
+	ledger   *ledger.Ledger // nil without a store
+	onFault  func(error)
+	serve    func()
+	maxDrops int
+	writer   callback.Group
+
+	queue   []*lease
+	drops   []ledger.Entry // deletions, which go with the next write
+	serving bool
+	stalled bool  // the write under way has outlasted recordPatience
+	err     error // of the last write, if it failed
+	retryAt time.Duration
+}
+
+func (b *leaseBook) ailing() bool { return b.stalled || b.err != nil }
+
+// load reads the records of new limits. A short limit can do without, so for one of
+// those a store that fails or hangs is only reported. It takes no lock.
+func (b *leaseBook) load(plans []LimitPlan) (map[ledger.Name]map[uint64]ledger.Record, error) {
+	saved := map[ledger.Name]map[uint64]ledger.Record{}
+	if b.ledger == nil {
+		return saved, nil
+	}
+	hung := false
+	for _, p := range plans {
+		var records map[uint64]ledger.Record
+		read := func() (err error) {
+			records, err = b.ledger.Load(p.Name)
+			return err
+		}
+		switch {
+		case long(p.Quota):
+			if err := read(); err != nil {
+				return nil, err
+			}
+		case hung:
+			continue
+		default:
+			if err := callback.Await(callback.Start("the store", read), callback.Grace); err != nil {
+				hung = errors.Is(err, callback.ErrSlow)
+				b.onFault(fmt.Errorf("limit %q starts afresh: %w", p.Name.Limit, err))
+				continue
+			}
+		}
+		saved[p.Name] = records
+	}
+	return saved, nil
+}
+
+// renew queues a write of e, unless one is on its way or the last has just failed.
+func (b *leaseBook) renew(now meter.Now, e *lease) {
+	if e.busy() || now.Mono < b.retryAt {
+		return
+	}
+	e.queued, b.queue = true, append(b.queue, e)
+	if !b.serving {
+		b.serving = true
+		b.writer.Go(b.serve)
+	}
+}
+
+// drop deletes the record of a gate that has been forgotten. Past the bound the record
+// stays, and a restart finds it idle.
+func (b *leaseBook) drop(g *quotaGate) {
+	if g.lease != nil && g.lease.stored && len(b.drops) < b.maxDrops {
+		b.drops = append(b.drops, g.lease.deletion())
+	}
+}
+
+// writeLeases is the goroutine that serves the book.
+func (l *Limiter) writeLeases() {
+	for {
+		leases, entries := l.beginWrite()
+		if len(leases) == 0 {
+			return
+		}
+		result := l.leases.ledger.Save(entries)
+		err := callback.Await(result, recordPatience)
+		if errors.Is(err, callback.ErrSlow) {
+			l.writeStalled(leases)
+			err = <-result
+		}
+		if l.endWrite(leases, err); err != nil {
+			l.leases.onFault(writeFailed(err))
+		}
+	}
+}
+
+func (l *Limiter) beginWrite() (leases []*lease, entries []ledger.Entry) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	b := &l.leases
+	if len(b.queue) == 0 || l.closed {
+		b.serving = false
+		return nil, nil
+	}
+	now := l.clock.withWall()
+	leases, entries, b.queue, b.drops = b.queue, b.drops, nil, nil
+	for _, e := range leases {
+		entries = append(entries, e.ask(now))
+	}
+	return leases, entries
+}
+
+func (l *Limiter) writeStalled(leases []*lease) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.leases.stalled = true
+	l.wakeLeasesLocked(leases)
+}
+
+func (l *Limiter) endWrite(leases []*lease, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	b := &l.leases
+	if b.stalled, b.err = false, err; err != nil {
+		b.retryAt = l.clock.now().Mono + retryWriteIn
+	}
+	for _, e := range leases {
+		if e.writing = false; err == nil {
+			e.held = e.asked
+		}
+	}
+	l.wakeLeasesLocked(leases)
+}
+
+// wakeLeasesLocked has those who wait for a write look at their routes again.
+func (l *Limiter) wakeLeasesLocked(written []*lease) {
+	if l.leases.ailing() {
+		written = slices.Concat(written, l.leases.queue)
+	}
+	for _, e := range written {
+		l.waiting.Poke(e)
+	}
+	now := l.clock.now()
+	l.dispatchLocked(now)
+	// Others may have taken the permits of those who would wait only for the write.
+	l.rerouteLocked(now, func(t *ticket) bool { return t.request.impatient() })
+}
+
+// returnLeases gives back what is left of each lease, once no call can leave.
+func (l *Limiter) returnLeases() error {
+	b := &l.leases
+	if b.ledger == nil {
+		return nil
+	}
+	if !b.writer.Wait() {
+		return writeFailed(errSlowStore)
+	}
+	l.mu.Lock()
+	now, entries := l.clock.withWall(), b.drops
+	for _, m := range l.meters.limits {
+		entries = append(entries, m.exactEntries(now)...)
+	}
+	l.mu.Unlock()
+	for batch := range slices.Chunk(entries, closeAtOnce) {
+		switch err := callback.Await(b.ledger.Save(batch), callback.Grace); {
+		case errors.Is(err, callback.ErrSlow):
+			return writeFailed(errSlowStore)
+		case err != nil:
+			return writeFailed(err)
+		}
+	}
+	return nil
+}
+
+func writeFailed(err error) error { return fmt.Errorf("recording what a limit has spent: %w", err) }

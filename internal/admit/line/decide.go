@@ -1,0 +1,81 @@
+package line
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/admit/meter"
+)
+
+// A Stop says where on its route a call is held.
+type Stop struct {
+	index  int
+	due    time.Duration // when the gate itself has room
+	yields bool          // it is held for an earlier waiter's sake
+}
+
+// Decide is the one rule of admission, for new calls and waiters alike: a call may
+// leave if every gate has room for it now, and passing none of them would delay a
+// waiter who ranks ahead. Otherwise it returns the first gate that says no.
+func (l *Line[G]) Decide(now meter.Now, route []Step[G], priority int, arrival int64) (_ Stop, held bool) {
+	for i := range route {
+		s := &route[i]
+		due := s.Gate.ReadyAt(now, s.Cost, 0, priority)
+		yields := l.length > 0 && l.yieldUntil(now, s, rank(priority, arrival)) != 0
+		if yields || due > now.Mono {
+			return Stop{i, due, yields}, true
+		}
+	}
+	return Stop{}, false
+}
+
+// A Forecast says how long a call will wait. It admits nobody.
+type Forecast[G Gate] struct {
+	// At is the earliest that the call can leave, if nobody ahead gives up.
+	At time.Duration
+	// Bottleneck is the gate that sets At. One that cannot tell the time is the
+	// bottleneck only if no other delays the call. It is zero if none does.
+	Bottleneck G
+	Held       bool
+}
+
+// Forecast looks down the route of a call that is about to be added. Waiters in
+// other lanes count only if last says that they all arrived before it.
+func (l *Line[G]) Forecast(now meter.Now, route []Step[G], path Path, priority int, last bool) Forecast[G] {
+	f := Forecast[G]{At: now.Mono}
+	lane := l.groups[path.Group].child(path.Endpoint).child(path.Account)
+	for i := range route {
+		s := &route[i]
+		var ahead int64
+		var yield time.Duration
+		if lane != nil {
+			ahead = lane.backlog.from(priority, s.Unit)
+		}
+		if q := l.queues[s.Gate]; last && q != nil {
+			ahead, yield = max(ahead, q.backlog.from(priority, s.Unit)), l.yieldUntil(now, s, rank(priority, Newcomer))
+		}
+		switch at := max(yield, s.Gate.ReadyAt(now, s.Cost, ahead, priority)); {
+		case at == meter.Never && !f.Held:
+			f.Bottleneck, f.Held = s.Gate, true
+		case at != meter.Never && at > f.At:
+			f = Forecast[G]{at, s.Gate, true}
+		}
+	}
+	return f
+}
+
+// A backlog sums the costs of some waiters, for each priority.
+type backlog [Priorities]meter.Cost
+
+func (b *backlog) add(priority int, cost *meter.Cost, sign int64) {
+	for unit, n := range cost {
+		b[priority][unit] += sign * n
+	}
+}
+
+// from is the sum in one unit, over the given priority and those above.
+func (b *backlog) from(priority int, unit meter.Unit) (sum int64) {
+	for p := priority; p < Priorities; p++ {
+		sum += b[p][unit]
+	}
+	return sum
+}

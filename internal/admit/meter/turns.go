@@ -1,0 +1,85 @@
+package meter
+
+import (
+	"slices"
+	"time"
+)
+
+// turns is a grid on the wall clock, for a fleet too large to give each instance
+// one call at any moment. The instances own its slots in rotation, and each may
+// send one call during the first "open" of a slot of its own. The zero turns has
+// no grid.
+type turns struct{ cycle, phase, open time.Duration }
+
+// spacing returns the least slot by which a fleet of that size keeps to q, wherever
+// in their slots its calls leave. It is zero if the fleet needs no turns.
+func (q Quota) spacing(size int64) (slot, open time.Duration) {
+	switch span := q.Span(); {
+	case q.Kind == Bucketed && q.Burst < size:
+		refill := Seconds(span.Seconds() * float64(q.Burst) / float64(q.Units))
+		open = refill / 20
+		slot = (refill+open)/time.Duration(q.Burst) + 1
+	case q.Kind.windowed() && q.Units < size:
+		open = max(span/20, Lateness)
+		slot = (span+open)/time.Duration(q.Units) + 1
+	}
+	return min(slot, Horizon/time.Duration(size)), open
+}
+
+// turnsFor returns a ranked instance's turns at q. There are none if they would
+// come round faster than a timer can tell them apart.
+//
+// A call that also meets one of the linked quotas needs its turn at both at once,
+// and unrelated grids would seldom agree. So each grid is stretched until it
+// divides the next slower one, and an instance owns the slot in which its slower
+// turn begins. Every instance works this out alike, from the quotas alone.
+func turnsFor(q Quota, m Member, linked []Quota) turns {
+	timed := func(slot time.Duration) bool { return slot*time.Duration(m.Size) > Lateness }
+	own, open := q.spacing(m.Size)
+	if !timed(own) {
+		return turns{}
+	}
+	slots := []time.Duration{own}
+	for _, other := range linked {
+		if slot, _ := other.spacing(m.Size); timed(slot) {
+			slots = append(slots, slot)
+		}
+	}
+	slices.Sort(slots)
+
+	// parts counts the slots of a grid that make up one of the slowest.
+	slowest, parts, ownParts := slots[len(slots)-1], int64(1), int64(1)
+	for _, slot := range slices.Backward(slots) {
+		split := int64(slowest/slot) / parts
+		for !coprime(split, m.Size) { // or two ranks would own one slot
+			split--
+		}
+		if parts *= split; slot == own {
+			ownParts = parts
+		}
+	}
+	finest := (slowest-1)/time.Duration(parts) + 1
+	slot := finest * time.Duration(parts/ownParts)
+	return turns{cycle: slot * time.Duration(m.Size), phase: slot * time.Duration((m.Rank-1)*(ownParts%m.Size)%m.Size), open: open}
+}
+
+func coprime(a, b int64) bool {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a == 1
+}
+
+// next is the first instant from at that lies in one of our turns. A turn that is
+// shorter than Lateness stays open for the waiters whose timer missed it.
+func (t turns) next(now Now, at time.Duration) time.Duration {
+	wait := untilPhase(now.Wall+int64(at-now.Mono), t.cycle, t.phase)
+	open := t.open
+	if at == now.Mono {
+		open = max(open, min(open+now.Late, Lateness))
+	}
+	if t.cycle-wait <= open {
+		return at
+	}
+	return at + wait
+}

@@ -1,0 +1,98 @@
+package admit
+
+import (
+	"hash/maphash"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/admit/line"
+	"github.com/sluice/sluice/internal/admit/meter"
+)
+
+// meters holds the limits, and keeps each at this instance's share of the fleet.
+type meters struct {
+	reshareAt time.Duration // when time alone next changes a share
+	fleet     fleetGate
+	limits    []*limit // replaced whole, and only by Apply
+
+	maxSubjects int
+	seed        maphash.Seed
+	// A gate is not idle while the line or the ledger refers to it.
+	line   *line.Line[gate]
+	leases *leaseBook
+	trim   func(*limit) // takes the limiter's lock
+}
+
+// share gives m the rule for the fleet as it now stands, and reports a change.
+// Next is the serial of the next permit.
+func (ms *meters) share(now meter.Now, m *limit, next uint64) (changed bool) {
+	var member meter.Member
+	member, m.ruleUntil = ms.fleet.view.Member(now.Mono, m.quota.Span())
+	linked := ms.linkedTo(m, member.Size)
+	if m.rule != nil && m.rule.Member == member && m.rule.Quota == m.quota && slices.Equal(m.linked, linked) {
+		return false
+	}
+	m.rule, m.linked, m.unchangedFrom = meter.NewRule(m.quota, member, linked...), linked, next
+	if m.sole != nil {
+		m.sole.followRule(now)
+	}
+	return true
+}
+
+// linkedTo returns the quotas whose turns must fit together with those of m: all
+// that share calls with another that takes turns, if m is one of them.
+func (ms *meters) linkedTo(m *limit, size int64) (linked []meter.Quota) {
+	shares := func(a *limit) bool {
+		return a.quota.NeedsTurns(size) && slices.ContainsFunc(ms.limits, func(b *limit) bool {
+			return a != b && b.quota.NeedsTurns(size) && a.overlaps(b)
+		})
+	}
+	if !shares(m) {
+		return nil
+	}
+	for _, other := range ms.limits {
+		if !slices.Contains(linked, other.quota) && shares(other) {
+			linked = append(linked, other.quota)
+		}
+	}
+	return linked
+}
+
+// reshareLocked works out every share again, and lets the waiters know of a change.
+func (l *Limiter) reshareLocked(changed bool) {
+	ms, now := &l.meters, l.clock.withWall()
+	_, rank, _ := ms.fleet.view.Latest()
+	ms.reshareAt, l.clock.needsWall = meter.Never, false
+	for _, m := range ms.limits {
+		changed = ms.share(now, m, l.stats.Admitted+1) || changed
+		ms.reshareAt = min(ms.reshareAt, m.ruleUntil)
+		staggers := rank > 0 && m.rule.Size > 1
+		l.clock.needsWall = l.clock.needsWall || m.rule.NeedsWall() || staggers
+	}
+	if changed {
+		l.rerouteLocked(now, everyone)
+	} else {
+		l.dispatchLocked(now)
+	}
+}
+
+// Ask says that a discovery begins, and that Report follows within the timeout.
+func (l *Limiter) Ask(timeout time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.meters.fleet.view.Ask(l.clock.now().Mono, timeout)
+}
+
+// Report takes an answer from discovery, or its failure if size is zero.
+func (l *Limiter) Report(size, rank int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	view := &l.meters.fleet.view
+	readyAt := view.ReadyAt()
+	if size == 0 {
+		view.Fail()
+	} else {
+		view.Report(l.clock.now().Mono, size, rank)
+	}
+	l.reshareLocked(readyAt != view.ReadyAt())
+}

@@ -1,0 +1,77 @@
+package admit
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/admit/tally"
+)
+
+// Counts are running totals. They never fall: a permit that is refunded stays counted.
+type Counts struct {
+	Calls, Admitted, FirstAttempts, Retries, Throttles, Waits uint64
+	Waited                                                    time.Duration
+}
+
+// statistics holds what is counted for the whole guard.
+type statistics struct {
+	Counts
+	endpoints, accounts tally.Busiest
+	errors              tally.Sorts
+	minuteEnds          time.Duration
+}
+
+// usage holds what is counted for one limit.
+type usage struct {
+	spent  tally.Seconds
+	waited time.Duration
+}
+
+// count records a permit.
+func (s *statistics) count(now time.Duration, r *Request) {
+	s.Admitted++
+	if r.Retry {
+		s.Retries++
+	} else if r.Attempt && !r.Repeat {
+		s.FirstAttempts++
+	}
+	if now >= s.minuteEnds {
+		s.age(now)
+	}
+	s.endpoints.Add(r.Endpoint, uint64(r.Cost[meter.Requests]))
+	s.accounts.Add(r.Account, uint64(r.Cost[meter.Requests]))
+}
+
+func (s *statistics) countWait(waited time.Duration, bottleneck gate) {
+	if waited > 0 {
+		s.Waits++
+		s.Waited += waited
+		if g, ok := bottleneck.(*quotaGate); ok {
+			g.limit.usage.waited += waited
+		}
+	}
+}
+
+// age halves the tallies for each minute that has passed.
+func (s *statistics) age(now time.Duration) {
+	if now >= s.minuteEnds {
+		minutes := int64((now-s.minuteEnds)/time.Minute) + 1
+		s.endpoints.Age(minutes)
+		s.accounts.Age(minutes)
+		s.minuteEnds += time.Duration(minutes) * time.Minute
+	}
+}
+
+// CountError counts a call that was refused or has failed.
+func (l *Limiter) CountError(reason, limit string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stats.errors.Add(tally.Sort{Reason: reason, Limit: limit})
+}
+
+// CountCall counts a call that ended before it could ask for a permit.
+func (l *Limiter) CountCall() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stats.Calls++
+}
