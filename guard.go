@@ -114,7 +114,7 @@ func run[T any](x *execution, fn func(context.Context) (T, error)) (none T, _ *E
 
 // attempt runs fn under x's permit, and finishes the permit however fn ends.
 func attempt[T any](x *execution, fn func(context.Context) (T, error)) (T, *failure) {
-	defer x.finish(admit.Outcome{}) // in case fn or Classify panics
+	defer x.finish(&admit.Outcome{}) // in case fn or Classify panics
 	ctx := x.ctx
 	if key := x.permit.Key(); key != "" {
 		ctx = context.WithValue(ctx, keyNameKey{}, key)
@@ -128,7 +128,7 @@ func attempt[T any](x *execution, fn func(context.Context) (T, error)) (T, *fail
 	if err != nil {
 		return value, x.fail(err)
 	}
-	if effects := x.finish(admit.Outcome{Health: breaker.Success}); effects.BreakerChanged {
+	if effects := x.finish(&admit.Outcome{Health: breaker.Success}); effects.BreakerChanged {
 		x.emitBreaker(effects)
 	}
 	return value, nil
@@ -171,8 +171,7 @@ func (x *execution) acquire() *Error {
 		return canceled(err)
 	}
 	var why admit.Refusal
-	if x.permit, why = g.limiter.Acquire(x.ctx, &x.request); why.Cause == admit.None {
-		x.holding = true
+	if x.permit, x.holding = g.limiter.Acquire(x.ctx, &x.request, &why); x.holding {
 		return nil
 	}
 	if e, notable := refusalEvent(&x.call, &why); notable {
@@ -182,10 +181,10 @@ func (x *execution) acquire() *Error {
 }
 
 // finish ends the permit, unless that is done.
-func (x *execution) finish(o admit.Outcome) (effects admit.Effects) {
+func (x *execution) finish(o *admit.Outcome) (effects admit.Effects) {
 	if x.holding {
 		x.holding = false
-		effects = x.permit.Finish(o)
+		effects = x.permit.Finish(&x.request, o)
 	}
 	return effects
 }

@@ -22,9 +22,9 @@ func (g *Guard) Allow(call Call) (ok bool, retryAfter time.Duration) {
 		return false, 0
 	}
 	var r admit.Request
+	var why admit.Refusal
 	call.describe(&r)
-	_, why := g.limiter.Acquire(context.Background(), &r)
-	if why.Cause == admit.None {
+	if _, ok := g.limiter.Acquire(context.Background(), &r, &why); ok {
 		return true, 0
 	}
 	e, notable := refusalEvent(&call, &why)

@@ -182,7 +182,7 @@ func (x *execution) fail(err error) *failure {
 	if mark != nil && mark.notSent {
 		outcome.Actual = new(meter.Cost)
 	}
-	effects := x.finish(outcome)
+	effects := x.finish(&outcome)
 	e.RetryAfter = max(e.RetryAfter, effects.Cooldown)
 
 	if effects.NewPause {

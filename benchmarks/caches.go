@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -29,7 +30,10 @@ type cacheSetup struct {
 	setup
 	ttl, staleFor time.Duration
 	load          work
+	room          int // the entries that fit, if not capacity
 }
+
+func (s cacheSetup) capacity() int { return cmp.Or(s.room, capacity) }
 
 var cacheSides = []cacheSide{{"sluice", newSluiceCache}, {"sturdyc", newSturdyc}, {"otter", newOtter}, {"glue", newGlueCache}}
 
@@ -40,7 +44,7 @@ func (s cacheSetup) guardedLoad(ctx context.Context) work {
 
 func newSluiceCache(ctx context.Context, s cacheSetup) getFunc {
 	cache := must(sluice.NewCache(newSluice(ctx, s.setup), sluice.CacheConfig[string, int]{
-		TTL: s.ttl, StaleFor: s.staleFor, MaxEntries: capacity,
+		TTL: s.ttl, StaleFor: s.staleFor, MaxEntries: s.capacity(),
 		Load: func(ctx context.Context, _ string) (int, error) { return s.load(ctx) },
 	}))
 	return func(ctx context.Context, key string) (int, error) {
@@ -52,7 +56,7 @@ func newSluiceCache(ctx context.Context, s cacheSetup) getFunc {
 // sturdycClient has the shards and eviction of sturdyc's README, and refreshes
 // early at the same ages as sluice. The eviction job could never be stopped.
 func sturdycClient(s cacheSetup) *sturdyc.Client[int] {
-	return sturdyc.New[int](capacity, 10, s.ttl+s.staleFor, 10,
+	return sturdyc.New[int](s.capacity(), 10, s.ttl+s.staleFor, 10,
 		sturdyc.WithEarlyRefreshes(s.ttl*8/10, s.ttl*9/10, s.ttl, retryBase),
 		sturdyc.WithNoContinuousEvictions(), sturdyc.WithLog(slog.New(slog.DiscardHandler)))
 }
@@ -70,7 +74,7 @@ func newSturdyc(ctx context.Context, s cacheSetup) getFunc {
 
 func newOtter(ctx context.Context, s cacheSetup) getFunc {
 	cache := otter.Must(&otter.Options[string, int]{
-		MaximumSize:       capacity,
+		MaximumSize:       s.capacity(),
 		ExpiryCalculator:  otter.ExpiryWriting[string, int](s.ttl + s.staleFor),
 		RefreshCalculator: otter.RefreshWriting[string, int](s.ttl * 9 / 10),
 		Logger:            &otter.NoopLogger{},

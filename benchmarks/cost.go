@@ -22,24 +22,34 @@ func costParts() []part {
 	return []part{{"cost/do", costOfDo}, {"cost/allow", costOfAllow}, {"cost/hit", costOfHit}}
 }
 
-// A stack is the set of limits in a heat. The targets are set for Bucket alone.
+// A stack is the set of limits in a heat.
 type stack struct {
 	name   string
 	limits []sluice.Limit
+	calls  [2]sluice.Call // made in turn
+	// The most that sluice may cost, as a fraction of each peer, or zero for no target.
+	doGlue, doFailsafe, allowXTime, allowOthers float64
 }
 
 var (
+	bucket      = []sluice.Limit{{Kind: sluice.Bucket}}
+	threeLimits = []sluice.Limit{{}, {Endpoints: []string{"orders"}}, {By: sluice.ByAccount}}
+	oneShop     = [2]sluice.Call{{Endpoint: "orders", Account: "shop-1"}, {Endpoint: "orders", Account: "shop-1"}}
+	twoShops    = [2]sluice.Call{{Endpoint: "orders", Account: "shop-1"}, {Endpoint: "orders", Account: "shop-2"}}
+
 	stacks = []stack{
-		{"Bucket", []sluice.Limit{{Kind: sluice.Bucket}}},
-		{"Sliding", []sluice.Limit{{}}},
-		{"3 limits", []sluice.Limit{{}, {Endpoints: []string{"orders"}}, {By: sluice.ByAccount}}},
+		{name: "Bucket", limits: bucket, calls: oneShop, doGlue: 0.5, doFailsafe: 0.25, allowXTime: 1.25, allowOthers: 1},
+		{name: "Sliding", limits: []sluice.Limit{{}}, calls: oneShop},
+		{name: "3 limits", limits: threeLimits, calls: oneShop, doGlue: 0.35, allowXTime: 1},
+		{name: "Bucket, 2 accounts", limits: bucket, calls: twoShops},
+		{name: "3 limits, 2 accounts", limits: threeLimits, calls: twoShops},
 	}
-	ordersCall = sluice.Call{Endpoint: "orders", Account: "shop-1"}
 )
 
 const stackMethod = "No limit binds. The peers have no sliding window and use their buckets throughout. " +
 	"The 3 limits are sliding ones for the app, the endpoint and the account; " +
-	"the peers chain three limiters, and are spared finding the account's."
+	"the peers chain three limiters, and are spared finding the account's. " +
+	"Like calls in a row share one of sluice's decisions, and those of 2 accounts in turn cannot."
 
 func (s stack) guard(ctx context.Context) *sluice.Guard {
 	var cfg sluice.Config
@@ -48,13 +58,6 @@ func (s stack) guard(ctx context.Context) *sluice.Guard {
 		cfg.Limits = append(cfg.Limits, l)
 	}
 	return guardUntil(ctx, cfg)
-}
-
-func (s stack) target(ratio float64) float64 {
-	if s.limits[0].Kind != sluice.Bucket {
-		return 0
-	}
-	return ratio
 }
 
 // forEach returns a peer's limiter for each limit of s.
@@ -94,9 +97,9 @@ func costOfDo(t *testing.T, e effort) table {
 		})
 		executor := failsafe.With(append(failsafePolicies(0), forEach(s, func() failsafe.Policy[int] { return hugeFailsafe() })...)...)
 		heats = append(heats, heat{s.name, []runner{
-			{"sluice", func(int) bool { return answered(sluice.Do(ctx, g, ordersCall, answer)) }, 0},
-			{"glue", func(int) bool { return answered(glued(ctx, answer)) }, s.target(0.5)},
-			{"failsafe-go", func(int) bool { return answered(executor.Get(func() (int, error) { return answer(ctx) })) }, s.target(0.25)},
+			{"sluice", func(i int) bool { return answered(sluice.Do(ctx, g, s.calls[i&1], answer)) }, 0},
+			{"glue", func(int) bool { return answered(glued(ctx, answer)) }, s.doGlue},
+			{"failsafe-go", func(int) bool { return answered(executor.Get(func() (int, error) { return answer(ctx) })) }, s.doFailsafe},
 		}})
 	}
 	return race(t, e, "Cost of Do", "A call through retry, breaker and limits. "+stackMethod, heats)
@@ -109,10 +112,10 @@ func costOfAllow(t *testing.T, e effort) table {
 	for _, s := range stacks {
 		g, buckets, ubers, failsafes := s.guard(lifetime), forEach(s, hugeXTime), forEach(s, hugeUber), forEach(s, hugeFailsafe)
 		heats = append(heats, heat{s.name, []runner{
-			{"sluice", func(int) bool { ok, _ := g.Allow(ordersCall); return ok }, 0},
-			{"x/time", func(int) bool { return all(buckets, (*rate.Limiter).Allow) }, s.target(1.25)},
-			{"uber ratelimit", func(int) bool { return all(ubers, func(l ratelimit.Limiter) bool { return !l.Take().IsZero() }) }, 0},
-			{"failsafe-go", func(int) bool { return all(failsafes, ratelimiter.RateLimiter[int].TryAcquirePermit) }, 0},
+			{"sluice", func(i int) bool { ok, _ := g.Allow(s.calls[i&1]); return ok }, 0},
+			{"x/time", func(int) bool { return all(buckets, (*rate.Limiter).Allow) }, s.allowXTime},
+			{"uber ratelimit", func(int) bool { return all(ubers, func(l ratelimit.Limiter) bool { return !l.Take().IsZero() }) }, s.allowOthers},
+			{"failsafe-go", func(int) bool { return all(failsafes, ratelimiter.RateLimiter[int].TryAcquirePermit) }, s.allowOthers},
 		}})
 	}
 	return race(t, e, "Cost of Allow", "A permit alone. "+stackMethod, heats)
@@ -130,21 +133,31 @@ func all[L any](limiters []L, allow func(L) bool) bool {
 func costOfHit(t *testing.T, e effort) table {
 	ctx, end := context.WithCancel(t.Context())
 	defer end()
-	const count, hitTarget = 1024, 0.7
-	keys := keyNames(count)
 	var loads atomic.Int64
-	s := cacheSetup{setup{quota: hugeQuota, burst: hugeBurst}, time.Hour, time.Hour, func(ctx context.Context) (int, error) {
+	s := cacheSetup{setup: setup{quota: hugeQuota, burst: hugeBurst}, ttl: time.Hour, staleFor: time.Hour, load: func(ctx context.Context) (int, error) {
 		loads.Add(1)
 		return answer(ctx)
 	}}
+	few := hitHeat(ctx, s, 1024, map[string]float64{"sturdyc": 0.6, "otter": 1.1, sturdycGet: 0.7})
+	s.room = 2 * capacity // sturdyc evicts when one of its shards is full
+	many := hitHeat(ctx, s, 10_000, map[string]float64{"sturdyc": 0.6})
 
-	h := heat{name: "hit"}
+	loads.Store(0)
+	result := race(t, e, "Cost of a cache hit", "A read-through get of string keys in turn. The glue is an unbounded map. sturdyc's Get cannot load.", []heat{few, many})
+	if loads.Load() > 0 {
+		t.Fatalf("%d reads were not hits", loads.Load())
+	}
+	return result
+}
+
+const sturdycGet = "sturdyc, Get alone"
+
+// hitHeat fills each side's cache with count keys.
+func hitHeat(ctx context.Context, s cacheSetup, count int, targets map[string]float64) heat {
+	keys, h := keyNames(count), heat{name: fmt.Sprint(count, " keys")}
 	for _, side := range cacheSides {
 		get := side.build(ctx, s)
-		r := runner{name: side.name, op: func(i int) bool { return answered(get(ctx, keys[i%count])) }}
-		if side.name == "sturdyc" {
-			r.target = hitTarget
-		}
+		r := runner{side.name, func(i int) bool { return answered(get(ctx, keys[i%count])) }, targets[side.name]}
 		for i := range count {
 			r.op(i)
 		}
@@ -154,14 +167,8 @@ func costOfHit(t *testing.T, e effort) table {
 	for _, key := range keys {
 		plain.Set(key, 1)
 	}
-	h.runners = append(h.runners, runner{name: "sturdyc, Get alone", target: hitTarget, op: func(i int) bool { _, ok := plain.Get(keys[i%count]); return ok }})
-
-	loads.Store(0)
-	result := race(t, e, "Cost of a cache hit", "A read-through get of 1,024 string keys in turn. The glue is an unbounded map. sturdyc's Get cannot load.", []heat{h})
-	if loads.Load() > 0 {
-		t.Fatalf("%d reads were not hits", loads.Load())
-	}
-	return result
+	h.runners = append(h.runners, runner{sturdycGet, func(i int) bool { _, ok := plain.Get(keys[i%count]); return ok }, targets[sturdycGet]})
+	return h
 }
 
 func keyNames(count int) []string {

@@ -204,7 +204,7 @@ func cached() scenario {
 	var entrants []entrant
 	for _, s := range cacheSides {
 		entrants = append(entrants, entrant{s.name, "TTL 10 s", func(w *world) []float64 {
-			get := s.build(w.ctx, cacheSetup{setup{cooldown: 5 * time.Second}, 10 * time.Second, time.Hour, w.call})
+			get := s.build(w.ctx, cacheSetup{setup: setup{cooldown: 5 * time.Second}, ttl: 10 * time.Second, staleFor: time.Hour, load: w.call})
 			popular := rand.NewZipf(w.random, 1.1, 1, uint64(len(keys)-1))
 			var mu sync.Mutex
 			var oldest float64

@@ -82,9 +82,9 @@ func sample(t *testing.T, r runner, cpus int, length time.Duration) (nanos, allo
 	began := time.Now()
 	for worker := range cpus {
 		workers.Go(func() {
-			for more := true; more; more = time.Since(began) < length {
+			for from, more := worker*batch/2, true; more; from, more = from+batch, time.Since(began) < length {
 				for i := range batch {
-					if !r.op(i + worker*batch/2) {
+					if !r.op(from + i) {
 						failures.Add(1)
 					}
 				}

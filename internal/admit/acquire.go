@@ -8,10 +8,14 @@ import (
 )
 
 // Acquire waits until r may leave, and charges it to all its limits in one step.
-// It returns a permit or, if the Refusal has a Cause, the reason for none. The
-// permit of an Attempt must be finished.
-func (l *Limiter) Acquire(ctx context.Context, r *Request) (Permit, Refusal) {
-	l.mu.Lock()
+// The permit of an Attempt must be finished. If there is no permit, why says why.
+func (l *Limiter) Acquire(ctx context.Context, r *Request, why *Refusal) (_ Permit, ok bool) {
+	if l.run.open.Load() {
+		if permit, ok := l.joinRun(r); ok {
+			return permit, true
+		}
+	}
+	l.lock()
 	if !r.Repeat {
 		l.stats.Calls++
 	}
@@ -20,18 +24,21 @@ func (l *Limiter) Acquire(ctx context.Context, r *Request) (Permit, Refusal) {
 	if r.Handle == nil || r.Handle.priority <= r.Priority {
 		k := l.keyForLocked(now, r)
 		if l.passesLocked(now, k, r) {
-			permit := l.grantLocked(now, k, r)
+			permit := l.grantLocked(now, r)
+			l.beginRunLocked(now, r)
 			l.mu.Unlock()
-			return permit, Refusal{}
+			return permit, true
 		}
 		k.chosen = 0 // the choice is made again on joining the line
-		if why := l.hopelessLocked(now, r); why.Cause != None {
+		if *why = l.hopelessLocked(now, r); why.Cause != None {
 			l.mu.Unlock()
-			return Permit{}, why
+			return Permit{}, false
 		}
 	}
 	l.mu.Unlock()
-	return l.wait(ctx, r)
+	t := l.wait(ctx, r)
+	*why = t.refusal
+	return t.permit, why.Cause == None
 }
 
 // passesLocked finds r's route by key k, and reports whether r may pass it now
@@ -55,19 +62,24 @@ func (l *Limiter) hopelessLocked(now meter.Now, r *Request) Refusal {
 	return l.route.refusal
 }
 
-// grantLocked charges r to every gate of the route just found.
-func (l *Limiter) grantLocked(now meter.Now, k *key, r *Request) Permit {
-	k.admitted++
-	l.stats.count(now.Mono, r)
+// grantLocked lets r go by the route just found.
+func (l *Limiter) grantLocked(now meter.Now, r *Request) Permit {
+	l.chargeLocked(now, r, 1)
+	return Permit{key: l.route.key, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
+}
+
+// chargeLocked charges that many calls like r to every gate of the route just found.
+func (l *Limiter) chargeLocked(now meter.Now, r *Request, calls int64) {
+	l.route.key.admitted += uint64(calls)
+	l.stats.count(now.Mono, r, uint64(calls))
 	var serial uint64
 	if r.Attempt {
 		serial = l.stats.Admitted
-		l.slots.taken++
+		l.slots.taken += uint64(calls)
 		l.learning.leave(now, r.Endpoint, serial)
 	}
 	for i := range l.route.steps {
 		s := &l.route.steps[i]
-		s.Gate.charge(now, s.Cost, serial)
+		s.Gate.Charge(now, s.Cost*calls, serial)
 	}
-	return Permit{limiter: l, key: k, endpoint: r.Endpoint, account: r.Account, cost: r.Cost, priority: r.Priority, serial: serial, at: now}
 }

@@ -9,13 +9,12 @@ import (
 	"github.com/sluice/sluice/internal/admit/meter"
 )
 
-// A gate is one of the things that a call must pass.
+// A gate is one of the things that a call must pass. Every line.Gate here is one. The
+// serial that it is charged with is zero unless the call is an attempt.
 type gate interface {
 	line.Gate
 	// await says that a waiter has gone to sleep at the gate until due.
 	await(now meter.Now, cost int64, due time.Duration)
-	// charge records a call that leaves. Its serial is zero unless it is an attempt.
-	charge(now meter.Now, cost int64, serial uint64)
 	// refusal is given to a call that cannot wait for the gate. Its RetryAfter
 	// serves when the gate cannot tell the time.
 	refusal(now meter.Now) Refusal
@@ -42,7 +41,7 @@ func (s *slots) ReadyAt(now meter.Now, _, _ int64, _ int) time.Duration {
 }
 
 func (*slots) await(meter.Now, int64, time.Duration) {}
-func (*slots) charge(meter.Now, int64, uint64)       {} // grantLocked counts, gate or no gate
+func (*slots) Charge(meter.Now, int64, uint64)       {} // chargeLocked counts, gate or no gate
 
 func (*slots) refusal(meter.Now) Refusal {
 	return Refusal{Cause: NoSlot, Scope: ScopeApp, Limit: "MaxInFlight", RetryAfter: 100 * time.Millisecond}
@@ -58,7 +57,7 @@ func (g *fleetGate) ReadyAt(now meter.Now, _, _ int64, _ int) time.Duration {
 }
 
 func (*fleetGate) await(meter.Now, int64, time.Duration) {}
-func (*fleetGate) charge(meter.Now, int64, uint64)       {}
+func (*fleetGate) Charge(meter.Now, int64, uint64)       {}
 
 func (g *fleetGate) refusal(meter.Now) Refusal {
 	return Refusal{Cause: Limited, Scope: ScopeApp, Limit: "Settle", RetryAfter: g.view.Settle()}

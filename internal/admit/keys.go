@@ -14,8 +14,9 @@ const benchFor = time.Minute
 // A keyring holds the app keys, or one nameless key if none is configured.
 type keyring []*key
 
-// A key is one app key. Its name never changes, so a permit may read it unlocked.
+// A key is one app key. Its first two fields never change, so a permit reads them unlocked.
 type key struct {
+	limiter      *Limiter
 	name         string
 	index        int
 	background   bool
@@ -25,14 +26,15 @@ type key struct {
 	chosen       uint64 // when it was last chosen, counted in choices
 }
 
-// arrange returns the planned keys. One that keeps its name keeps its state.
-func (old keyring) arrange(plans []KeyPlan, limits []*limit) keyring {
+// arrangeKeysLocked sets the planned keys. One that keeps its name keeps its state.
+func (l *Limiter) arrangeKeysLocked(plans []KeyPlan) {
+	old, limits := l.keys, l.meters.limits
 	if len(plans) == 0 {
 		plans = []KeyPlan{{}}
 	}
 	keys := make(keyring, len(plans))
 	for i, p := range plans {
-		k := &key{name: p.Name}
+		k := &key{limiter: l, name: p.Name}
 		if at := slices.IndexFunc(old, func(k *key) bool { return k.name == p.Name }); at >= 0 {
 			k = old[at]
 		}
@@ -43,7 +45,7 @@ func (old keyring) arrange(plans []KeyPlan, limits []*limit) keyring {
 		})
 		keys[i] = k
 	}
-	return keys
+	l.keys = keys
 }
 
 // fitness ranks k for a call, best first: a key of the call's own sort, a key
@@ -93,11 +95,10 @@ func (l *Limiter) chooseKeyLocked(now meter.Now, r *Request) *key {
 }
 
 // otherKeyServesLocked reports whether the call that p let go could go again by another key.
-func (l *Limiter) otherKeyServesLocked(now meter.Now, p *Permit) bool {
+func (l *Limiter) otherKeyServesLocked(now meter.Now, p *grant) bool {
 	if len(l.keys) == 1 {
 		return false
 	}
-	r := &Request{Endpoint: p.endpoint, Account: p.account, Cost: p.cost, Priority: p.priority, Attempt: true}
-	k := l.chooseKeyLocked(now, r)
-	return l.findRouteLocked(now, k, r) && k != p.key && now.Mono >= k.benchedUntil
+	k := l.chooseKeyLocked(now, &p.Request)
+	return l.findRouteLocked(now, k, &p.Request) && k != p.key && now.Mono >= k.benchedUntil
 }

@@ -26,10 +26,10 @@ type learning struct {
 	kinds    [scopeKinds]int // how many of each are in scopes
 	breakers *simplelru.LRU[string, *breaker.Breaker]
 	troubled int // the breakers that are not calm
-	line     *line.Line[gate]
+	line     *line.Line
 }
 
-func (n *learning) init(policy breaker.Policy, bound int, waiters *line.Line[gate]) {
+func (n *learning) init(policy breaker.Policy, bound int, waiters *line.Line) {
 	n.policy, n.line = policy, waiters
 	n.scopes = newLRU(bound, func(id scopeID, _ *scopeGate) { n.kinds[id.scope]-- })
 	n.breakers = newLRU(bound, func(_ string, b *breaker.Breaker) { n.countTrouble(b, -1) })
@@ -129,7 +129,7 @@ type lesson struct {
 }
 
 // record takes the outcome of p's attempt, when latest is the last serial given.
-func (n *learning) record(now meter.Now, p *Permit, o *Outcome, latest uint64) (e lesson) {
+func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e lesson) {
 	judge := func(b *breaker.Breaker, policy *breaker.Policy, health breaker.Outcome) (opened bool) {
 		if !b.Record(now.Mono, policy, p.serial, latest, health) {
 			return false
@@ -138,7 +138,7 @@ func (n *learning) record(now meter.Now, p *Permit, o *Outcome, latest uint64) (
 		e.Breaker, e.Cooldown = b.State(now.Mono)
 		return e.Breaker == breaker.Open
 	}
-	if b := n.breakerOf(p.endpoint, o.Health); b != nil {
+	if b := n.breakerOf(p.Endpoint, o.Health); b != nil {
 		n.countTrouble(b, -1)
 		e.endpointOpened = judge(b, &n.policy, o.Health)
 		n.countTrouble(b, 1)
@@ -146,12 +146,12 @@ func (n *learning) record(now meter.Now, p *Permit, o *Outcome, latest uint64) (
 	}
 
 	if o.Pause > 0 {
-		e.paused = n.scope(now, idOf(o.Scope, p.key.name, p.endpoint, p.account))
+		e.paused = n.scope(now, idOf(o.Scope, p.key.name, p.Endpoint, p.Account))
 		e.NewPause = e.paused.pause(now, o.Pause, o.Exhausted)
 	}
 	runs := n.policy
 	runs.Ratio = 0
-	for g := range n.scopesOf(now, p.key.name, p.endpoint, p.account) {
+	for g := range n.scopesOf(now, p.key.name, p.Endpoint, p.Account) {
 		g.allowance.Answered()
 		health := breaker.Neutral
 		switch {
@@ -178,7 +178,7 @@ func (n *learning) breakerOf(endpoint string, health breaker.Outcome) *breaker.B
 
 // Pause applies a pause that another instance was given.
 func (l *Limiter) Pause(s Scope, key, endpoint, account string, d time.Duration, exhausted bool) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	now := l.nowLocked()
 	if g := l.learning.scope(now, idOf(s, key, endpoint, account)); g.pause(now, d, exhausted) {
@@ -188,7 +188,7 @@ func (l *Limiter) Pause(s Scope, key, endpoint, account string, d time.Duration,
 
 // Observe takes the provider's report of what is left of a budget.
 func (l *Limiter) Observe(s Scope, key, endpoint, account string, quota, remaining int64, reset time.Duration) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	now := l.nowLocked()
 	if l.keys[0].name == "" { // the name is that of an enclosing guard's key

@@ -114,7 +114,7 @@ func (l *Limiter) writeLeases() {
 }
 
 func (l *Limiter) beginWrite() (leases []*lease, entries []ledger.Entry) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	b := &l.leases
 	if len(b.queue) == 0 || l.closed {
@@ -130,14 +130,14 @@ func (l *Limiter) beginWrite() (leases []*lease, entries []ledger.Entry) {
 }
 
 func (l *Limiter) writeStalled(leases []*lease) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	l.leases.stalled = true
 	l.wakeLeasesLocked(leases)
 }
 
 func (l *Limiter) endWrite(leases []*lease, err error) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	b := &l.leases
 	if b.stalled, b.err = false, err; err != nil {
@@ -174,7 +174,7 @@ func (l *Limiter) returnLeases() error {
 	if !b.writer.Wait() {
 		return writeFailed(errSlowStore)
 	}
-	l.mu.Lock()
+	l.lock()
 	now, entries := l.clock.withWall(), b.drops
 	for _, m := range l.meters.limits {
 		entries = append(entries, m.exactEntries(now)...)

@@ -147,8 +147,8 @@ func (g *quotaGate) await(now meter.Now, _ int64, due time.Duration) {
 	}
 }
 
-func (g *quotaGate) charge(now meter.Now, cost int64, _ uint64) {
-	g.Charge(now, cost)
+func (g *quotaGate) Charge(now meter.Now, cost int64, _ uint64) {
+	g.Meter.Charge(now, cost)
 	g.limit.usage.spent.Add(now.Mono, uint64(cost))
 	if g.learned != nil {
 		g.learned.Charge(now.Mono, cost, g.Rule().Rate)
@@ -160,21 +160,21 @@ func (g *quotaGate) charge(now meter.Now, cost int64, _ uint64) {
 
 // amend corrects what p was charged here. If the limit has changed since, that charge
 // cannot be found: then a refund is lost, and a top-up is charged afresh.
-func (g *quotaGate) amend(now meter.Now, p *Permit, charged, actual int64) {
+func (g *quotaGate) amend(now meter.Now, p *grant, charged, actual int64) {
 	switch unchanged := p.serial >= g.limit.unchangedFrom; {
 	case unchanged && actual < charged:
-		g.Amend(now, p.at, charged, actual)
+		g.Amend(now, p.at(), charged, actual)
 		if g.learned != nil {
-			g.learned.Refund(now.Mono, p.at.Mono, charged-actual)
+			g.learned.Refund(now.Mono, p.mono, charged-actual)
 		}
 	case unchanged:
-		g.Amend(now, p.at, charged, actual)
+		g.Amend(now, p.at(), charged, actual)
 		g.limit.usage.spent.Add(now.Mono, uint64(actual-charged))
 		if g.limit.records != nil {
 			g.spendLease(now, actual-charged)
 		}
 	case actual > charged:
-		g.charge(now, actual-charged, 0)
+		g.Charge(now, actual-charged, 0)
 	}
 }
 

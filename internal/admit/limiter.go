@@ -6,7 +6,7 @@
 // charged and the call has a Permit; if not it waits in the line, or is refused.
 // Permit.Finish is the one way out, and everything that learns from a call hangs on it.
 //
-// One mutex guards all of this, and the clock is read inside it, so that no call
+// One mutex guards all of this, and the clock is read inside it, so that no room
 // is judged by a time that has passed. Methods of Limiter that need it end in
 // Locked. The parts, and the packages below this one, have no locks of their own
 // and are used only under it. No code of the user's runs under it.
@@ -42,6 +42,7 @@ type Limiter struct {
 	shedBelow int
 	clock     clock
 	route     route // scratch, valid until the next findRouteLocked
+	run       run
 
 	keys     keyring
 	meters   meters
@@ -104,7 +105,7 @@ func (l *Limiter) nowLocked() meter.Now {
 }
 
 func (l *Limiter) ring() {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	l.nowLocked()
 }
@@ -112,7 +113,7 @@ func (l *Limiter) ring() {
 // Close refuses the waiters and all later calls, and writes the exact spending
 // to the ledger.
 func (l *Limiter) Close() error {
-	l.mu.Lock()
+	l.lock()
 	l.closed = true
 	l.meters.stopTrimming()
 	l.rerouteLocked(l.clock.now(), everyone)

@@ -18,11 +18,11 @@ func TestCatchUpServesThoseWhoFellDueWhileSharesChanged(t *testing.T) {
 	require.NoError(t, l.Apply(Plan{Instances: 1, Limits: []LimitPlan{{Quota: quota}}}))
 	var waiters sync.WaitGroup
 	for range waiting + 1 {
-		waiters.Go(func() { l.Acquire(t.Context(), &Request{Cost: meter.Cost{1}, MaxWait: meter.Horizon}) })
+		waiters.Go(func() { l.Acquire(t.Context(), &Request{Cost: meter.Cost{1}, MaxWait: meter.Horizon}, new(Refusal)) })
 	}
 	require.Eventually(t, func() bool { return l.Snapshot().Waiting[0] == waiting }, 30*time.Second, time.Millisecond)
 
-	l.mu.Lock()
+	l.lock()
 	l.meters.limits[0].quota.Units, l.meters.reshareAt = 600_000, 0
 	now, next := l.nowLocked(), l.waiting.timerAt
 	l.mu.Unlock()

@@ -18,7 +18,7 @@ type meters struct {
 	maxSubjects int
 	seed        maphash.Seed
 	// A gate is not idle while the line or the ledger refers to it.
-	line   *line.Line[gate]
+	line   *line.Line
 	leases *leaseBook
 	trim   func(*limit) // takes the limiter's lock
 }
@@ -78,14 +78,14 @@ func (l *Limiter) reshareLocked(changed bool) {
 
 // Ask says that a discovery begins, and that Report follows within the timeout.
 func (l *Limiter) Ask(timeout time.Duration) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	l.meters.fleet.view.Ask(l.clock.now().Mono, timeout)
 }
 
 // Report takes an answer from discovery, or its failure if size is zero.
 func (l *Limiter) Report(size, rank int64) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	view := &l.meters.fleet.view
 	readyAt := view.ReadyAt()

@@ -7,23 +7,29 @@ import (
 	"github.com/sluice/sluice/internal/admit/meter"
 )
 
-// A Permit lets one call leave, at once. It remembers what was charged and when,
-// so that Finish can amend the charge and weigh what the call showed.
+// A Permit lets one call leave, at once. With its Request it says what was charged and
+// when, so that Finish can amend the charge and weigh what the call showed. It is
+// small enough to travel in registers.
 type Permit struct {
-	limiter           *Limiter
-	key               *key
-	endpoint, account string
-	cost              meter.Cost
-	priority          int
-	serial            uint64 // rises in the order that attempts leave
-	at                meter.Now
+	key    *key
+	serial uint64 // rises in the order that attempts leave
+	mono   time.Duration
+	wall   int64
+}
+
+func (p Permit) at() meter.Now { return meter.Now{Mono: p.mono, Wall: p.wall} }
+
+// A grant is a permit together with its request.
+type grant struct {
+	Permit
+	Request
 }
 
 // Key names the app key that the call must use.
-func (p *Permit) Key() string { return p.key.name }
+func (p Permit) Key() string { return p.key.name }
 
 // Age is the time since the permit was given.
-func (p *Permit) Age() time.Duration { return time.Since(p.limiter.clock.began) - p.at.Mono }
+func (p Permit) Age() time.Duration { return time.Since(p.key.limiter.clock.began) - p.mono }
 
 // An Outcome is what an attempt showed. The zero Outcome shows nothing.
 type Outcome struct {
@@ -54,19 +60,20 @@ type Effects struct {
 	Cooldown time.Duration
 }
 
-// Finish ends the attempt. It must be called once, and may be called after Close.
-func (p *Permit) Finish(o Outcome) Effects {
-	l := p.limiter
-	if o == (Outcome{Health: breaker.Success}) && l.slots.most == 0 && l.learning.quiet.Load() {
+// Finish ends the attempt that r asked for. It must be called once, and may be called
+// after Close.
+func (p Permit) Finish(r *Request, o *Outcome) Effects {
+	l := p.key.limiter
+	if *o == (Outcome{Health: breaker.Success}) && l.slots.most == 0 && l.learning.quiet.Load() {
 		l.slots.freed.Add(1) // nothing can learn from this success, and nobody waits for it
 		return Effects{}
 	}
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
-	return l.finishLocked(l.clock.now(), p, &o)
+	return l.finishLocked(l.clock.now(), &grant{p, *r}, o)
 }
 
-func (l *Limiter) finishLocked(now meter.Now, p *Permit, o *Outcome) Effects {
+func (l *Limiter) finishLocked(now meter.Now, p *grant, o *Outcome) Effects {
 	l.slots.freed.Add(1)
 	if o.Actual != nil {
 		l.amendLocked(now, p, o.Actual)
@@ -79,7 +86,7 @@ func (l *Limiter) finishLocked(now meter.Now, p *Permit, o *Outcome) Effects {
 		l.slowDownLocked(now, p, e.paused)
 	}
 	if e.endpointOpened {
-		l.rerouteLocked(now, func(t *ticket) bool { return t.request.Endpoint == p.endpoint })
+		l.rerouteLocked(now, func(t *ticket) bool { return t.request.Endpoint == p.Endpoint })
 	}
 	if e.NewPause || e.scopeOpened {
 		l.rerouteLocked(now, e.paused.id.holds)
@@ -99,19 +106,19 @@ func (l *Limiter) finishLocked(now meter.Now, p *Permit, o *Outcome) Effects {
 }
 
 // amendLocked corrects p's charge at each of its limits, and wakes those who wait there.
-func (l *Limiter) amendLocked(now meter.Now, p *Permit, actual *meter.Cost) {
+func (l *Limiter) amendLocked(now meter.Now, p *grant, actual *meter.Cost) {
 	for _, m := range p.key.limits {
-		if charged := p.cost[m.unit]; m.covers(p.endpoint) && actual[m.unit] != charged {
-			if g := l.meters.gateOf(now, m, p.endpoint, p.account); g != nil {
+		if charged := p.Cost[m.unit]; m.covers(p.Endpoint) && actual[m.unit] != charged {
+			if g := l.meters.gateOf(now, m, p.Endpoint, p.Account); g != nil {
 				g.amend(now, p, charged, actual[m.unit])
 				l.waiting.Poke(g)
 			}
 		}
 	}
-	if refund := p.cost[meter.Requests] - actual[meter.Requests]; refund > 0 {
-		for g := range l.learning.scopesOf(now, p.key.name, p.endpoint, p.account) {
+	if refund := p.Cost[meter.Requests] - actual[meter.Requests]; refund > 0 {
+		for g := range l.learning.scopesOf(now, p.key.name, p.Endpoint, p.Account) {
 			if g.learned != nil {
-				g.learned.Refund(now.Mono, p.at.Mono, refund)
+				g.learned.Refund(now.Mono, p.mono, refund)
 				l.waiting.Poke(g)
 			}
 		}

@@ -43,7 +43,7 @@ func (l *Limiter) Apply(p Plan) error {
 		return err
 	}
 
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	ms, now, next := &l.meters, l.clock.withWall(), l.stats.Admitted+1
 	l.shedBelow = p.ShedBelow
@@ -58,7 +58,7 @@ func (l *Limiter) Apply(p Plan) error {
 			m.open(now, saved[m.name])
 		}
 	}
-	l.keys = l.keys.arrange(p.Keys, ms.limits)
+	l.arrangeKeysLocked(p.Keys)
 	l.reshareLocked(true)
 	return nil
 }

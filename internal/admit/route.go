@@ -9,14 +9,12 @@ import (
 	"github.com/sluice/sluice/internal/admit/meter"
 )
 
-type step = line.Step[gate]
-
 // A route is what stands between one call and the provider, at one instant.
 type route struct {
 	// steps holds the gates, narrowest first, and then any leases that fall short.
 	// Those come last so that nothing is written for a call that cannot leave anyway.
-	steps  []step
-	leases []step
+	steps  []line.Step
+	leases []line.Step
 	key    *key
 	limits uint64 // which of the key's limits are among the steps
 	// refusal has a Cause if the call is turned away without waiting.
@@ -51,17 +49,17 @@ func (l *Limiter) findRouteLocked(now meter.Now, k *key, r *Request) bool {
 				return false
 			}
 		}
-		rt.steps = append(rt.steps, step{Gate: g, Unit: m.unit, Cost: cost})
+		rt.steps = append(rt.steps, line.Step{Gate: g, Unit: m.unit, Cost: cost})
 		rt.limits |= 1 << (i & 63)
 	}
 	if !l.learning.quiet.Load() && !l.addLearnedLocked(now, r) {
 		return false
 	}
 	if now.Mono < l.meters.fleet.view.ReadyAt() {
-		rt.steps = append(rt.steps, step{Gate: &l.meters.fleet})
+		rt.steps = append(rt.steps, line.Step{Gate: &l.meters.fleet})
 	}
 	if r.Attempt && l.slots.most > 0 {
-		rt.steps = append(rt.steps, step{Gate: &l.slots})
+		rt.steps = append(rt.steps, line.Step{Gate: &l.slots})
 	}
 	if len(rt.leases) > 0 {
 		rt.steps = append(rt.steps, rt.leases...)
@@ -96,7 +94,7 @@ func (l *Limiter) vetLocked(now meter.Now, m *limit, r *Request) *quotaGate {
 		rt.refuse(lease.refusal(now))
 		return nil
 	default:
-		rt.leases = append(rt.leases, step{Gate: lease, Unit: m.unit, Cost: cost})
+		rt.leases = append(rt.leases, line.Step{Gate: lease, Unit: m.unit, Cost: cost})
 	}
 	return g
 }
@@ -112,7 +110,7 @@ func (l *Limiter) addLearnedLocked(now meter.Now, r *Request) bool {
 		for at < len(rt.steps) && rt.steps[at].Gate.Level() < g.Level() {
 			at++
 		}
-		rt.steps = slices.Insert(rt.steps, at, step{Gate: g, Cost: r.Cost[meter.Requests]})
+		rt.steps = slices.Insert(rt.steps, at, line.Step{Gate: g, Cost: r.Cost[meter.Requests]})
 	}
 	if wait := l.learning.openFor(now, r.Endpoint); wait > 0 && r.Attempt {
 		return rt.refuse(Refusal{Cause: BreakerOpen, Scope: ScopeEndpoint, RetryAfter: wait})
@@ -122,7 +120,7 @@ func (l *Limiter) addLearnedLocked(now meter.Now, r *Request) bool {
 
 // A forecast says how long a call will wait, and where in the line it belongs.
 type forecast struct {
-	line.Forecast[gate]
+	line.Forecast
 	path line.Path
 }
 
@@ -144,7 +142,7 @@ func (f *forecast) heldUp() bool {
 
 // tooLate is the refusal of a call that cannot wait for f.
 func (f *forecast) tooLate(now meter.Now) Refusal {
-	why := f.Bottleneck.refusal(now)
+	why := f.Bottleneck.(gate).refusal(now)
 	if f.At > now.Mono {
 		why.RetryAfter = f.At - now.Mono
 	}

@@ -73,7 +73,7 @@ func (g *scopeGate) await(now meter.Now, _ int64, due time.Duration) {
 	}
 }
 
-func (g *scopeGate) charge(now meter.Now, cost int64, serial uint64) {
+func (g *scopeGate) Charge(now meter.Now, cost int64, serial uint64) {
 	g.allowance.Charge(now.Mono, serial != 0)
 	if g.learned != nil {
 		g.learned.Charge(now.Mono, cost, 0)

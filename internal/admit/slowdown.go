@@ -9,14 +9,14 @@ import (
 
 // slowDownLocked lowers the rate of the limit that a throttle points to or, if it
 // points to none, that of the throttled scope alone.
-func (l *Limiter) slowDownLocked(now meter.Now, p *Permit, throttled *scopeGate) {
+func (l *Limiter) slowDownLocked(now meter.Now, p *grant, throttled *scopeGate) {
 	scope := throttled.id.scope
 	var slowest, matching *quotaGate
 	for _, m := range p.key.limits {
-		if !m.covers(p.endpoint) || m.quota.Kind.Calendar() {
+		if !m.covers(p.Endpoint) || m.quota.Kind.Calendar() {
 			continue
 		}
-		g := l.meters.gateOf(now, m, p.endpoint, p.account)
+		g := l.meters.gateOf(now, m, p.Endpoint, p.Account)
 		if g == nil {
 			continue
 		}
@@ -34,10 +34,10 @@ func (l *Limiter) slowDownLocked(now meter.Now, p *Permit, throttled *scopeGate)
 		matching = slowest
 	}
 
-	learned, cost, per, configured := &throttled.learned, p.cost[meter.Requests], time.Second, 0.0
+	learned, cost, per, configured := &throttled.learned, p.Cost[meter.Requests], time.Second, 0.0
 	if matching != nil {
 		matching.slowed(now)
-		learned, cost = &matching.learned, p.cost[matching.limit.unit]
+		learned, cost = &matching.learned, p.Cost[matching.limit.unit]
 		slowest, matching.limit.lastSlowed = matching, matching
 	}
 	if slowest != nil {
@@ -46,7 +46,7 @@ func (l *Limiter) slowDownLocked(now meter.Now, p *Permit, throttled *scopeGate)
 	if *learned == nil {
 		*learned = learn.NewRate(now.Mono, throttled.pausedUntil, per, configured)
 	} else {
-		(*learned).Throttled(now.Mono, p.at.Mono, throttled.pausedUntil, cost, configured)
+		(*learned).Throttled(now.Mono, p.mono, throttled.pausedUntil, cost, configured)
 	}
 }
 
@@ -56,11 +56,11 @@ func (keys keyring) share(m *limit) bool { return len(keys) > 1 && m.name.Key ==
 // blamesLocked reports whether a throttle that names no scope is taken to be m's. One
 // account's throttle must not slow the others, so a limit that others share is
 // blamed only when several of them are throttled together.
-func (l *Limiter) blamesLocked(now meter.Now, m *limit, p *Permit) bool {
-	if m.byAccount || now.Mono < m.blamedUntil || p.account == "" && (m.scope() == ScopeEndpoint || l.stats.endpoints.Len() <= 1) {
+func (l *Limiter) blamesLocked(now meter.Now, m *limit, p *grant) bool {
+	if m.byAccount || now.Mono < m.blamedUntil || p.Account == "" && (m.scope() == ScopeEndpoint || l.stats.endpoints.Len() <= 1) {
 		return true
 	}
-	if m.throttled.add(now.Mono, p.endpoint, p.account) {
+	if m.throttled.add(now.Mono, p.Endpoint, p.Account) {
 		m.blamedUntil = now.Mono + suspectFor
 	}
 	return now.Mono < m.blamedUntil

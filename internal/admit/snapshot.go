@@ -77,14 +77,14 @@ type FleetState struct {
 
 // Counts returns the running totals.
 func (l *Limiter) Counts() Counts {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	return l.stats.Counts
 }
 
 // Fleet returns the instance's place in the fleet.
 func (l *Limiter) Fleet() FleetState {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	return l.fleetStateLocked(l.nowLocked())
 }
@@ -110,7 +110,7 @@ func (l *Limiter) Snapshot() Snapshot {
 }
 
 func (l *Limiter) snapshot() Snapshot {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	now := l.nowLocked()
 	l.stats.age(now.Mono)
@@ -193,7 +193,7 @@ type Room struct {
 
 // Room returns the limit that has least room for r, if any applies.
 func (l *Limiter) Room(r *Request) (least Room, found bool) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	now := l.nowLocked()
 	for _, m := range l.keyForLocked(now, r).limits {

@@ -3,6 +3,7 @@ package admit
 import (
 	"time"
 
+	"github.com/sluice/sluice/internal/admit/line"
 	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/admit/tally"
 )
@@ -27,22 +28,22 @@ type usage struct {
 	waited time.Duration
 }
 
-// count records a permit.
-func (s *statistics) count(now time.Duration, r *Request) {
-	s.Admitted++
+// count records the permits of that many calls like r.
+func (s *statistics) count(now time.Duration, r *Request, calls uint64) {
+	s.Admitted += calls
 	if r.Retry {
-		s.Retries++
+		s.Retries += calls
 	} else if r.Attempt && !r.Repeat {
-		s.FirstAttempts++
+		s.FirstAttempts += calls
 	}
 	if now >= s.minuteEnds {
 		s.age(now)
 	}
-	s.endpoints.Add(r.Endpoint, uint64(r.Cost[meter.Requests]))
-	s.accounts.Add(r.Account, uint64(r.Cost[meter.Requests]))
+	s.endpoints.Add(r.Endpoint, calls*uint64(r.Cost[meter.Requests]))
+	s.accounts.Add(r.Account, calls*uint64(r.Cost[meter.Requests]))
 }
 
-func (s *statistics) countWait(waited time.Duration, bottleneck gate) {
+func (s *statistics) countWait(waited time.Duration, bottleneck line.Gate) {
 	if waited > 0 {
 		s.Waits++
 		s.Waited += waited
@@ -64,14 +65,14 @@ func (s *statistics) age(now time.Duration) {
 
 // CountError counts a call that was refused or has failed.
 func (l *Limiter) CountError(reason, limit string) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	l.stats.errors.Add(tally.Sort{Reason: reason, Limit: limit})
 }
 
 // CountCall counts a call that ended before it could ask for a permit.
 func (l *Limiter) CountCall() {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	l.stats.Calls++
 }

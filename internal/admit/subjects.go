@@ -31,10 +31,6 @@ type subjects struct {
 	byIdle    minheap.Heap[time.Duration, *quotaGate]
 	orderedBy *meter.Rule
 	trimmer   *time.Timer // set while some gate is bulky
-
-	// The latest lookup, since calls for one subject tend to come in runs.
-	last                      *quotaGate
-	lastEndpoint, lastAccount string
 }
 
 // gateOf returns the gate of a call at m, or nil if m tracks all the subjects that it may.
@@ -49,17 +45,14 @@ func (ms *meters) gateOf(now meter.Now, m *limit, endpoint, account string) *quo
 	if !m.byAccount {
 		account = ""
 	}
-	g := s.last
-	if g == nil || account != s.lastAccount || endpoint != s.lastEndpoint {
-		id := ms.hash(endpoint, account)
-		if g = s.gates[id]; g == nil {
-			if !ms.makeRoom(now, m) {
-				return nil
-			}
-			g = m.newGate(now, id)
-			g.inherit(now)
+	id := ms.hash(endpoint, account)
+	g := s.gates[id]
+	if g == nil {
+		if !ms.makeRoom(now, m) {
+			return nil
 		}
-		s.last, s.lastEndpoint, s.lastAccount = g, endpoint, account
+		g = m.newGate(now, id)
+		g.inherit(now)
 	}
 	g.followRule(now)
 	if s.trimmer == nil && g.Bulky() {
@@ -110,7 +103,6 @@ func (ms *meters) makeRoom(now meter.Now, m *limit) bool {
 		}
 		s.byIdle.Remove(&g.slot)
 		delete(s.gates, g.subject)
-		s.last = nil
 		ms.leases.drop(g)
 	}
 	return !full()
@@ -136,12 +128,12 @@ func (ms *meters) trimLater(m *limit) {
 }
 
 func (l *Limiter) trim(m *limit) {
-	l.mu.Lock()
+	l.lock()
 	m.subjects.trimmer = nil
 	gates := m.gates()
 	l.mu.Unlock()
 	for batch := range slices.Chunk(gates, trimBatch) {
-		l.mu.Lock()
+		l.lock()
 		now := l.clock.now()
 		for _, g := range batch {
 			if g.Trim(now); g.Bulky() && m.subjects.trimmer == nil && !l.closed {

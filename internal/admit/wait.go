@@ -13,7 +13,7 @@ import (
 
 // waiting is the line, and the one timer that serves it.
 type waiting struct {
-	line.Line[gate]
+	line.Line
 	most    int
 	ring    func()
 	timer   *time.Timer
@@ -47,21 +47,22 @@ func (l *Limiter) dispatchLocked(now meter.Now) {
 // A ticket is a request in the line. The limiter's lock guards it until done is
 // closed, which happens once, when it has a permit or a refusal.
 type ticket struct {
-	line.Waiter[gate]
+	line.Waiter
 	limiter    *Limiter
 	request    Request
 	key        *key
 	cancel     <-chan struct{}
 	since      time.Duration
 	deadline   time.Duration
-	bottleneck gate
+	bottleneck line.Gate
 
 	permit  Permit
 	refusal Refusal
 	done    chan struct{}
 }
 
-func (l *Limiter) wait(ctx context.Context, r *Request) (Permit, Refusal) {
+// wait returns r's ticket once it has been answered.
+func (l *Limiter) wait(ctx context.Context, r *Request) *ticket {
 	t := &ticket{limiter: l, request: *r, cancel: ctx.Done(), done: make(chan struct{})}
 	t.Client, t.Cost = t, r.Cost
 	patience := min(max(r.MaxWait, 0), meter.Horizon)
@@ -84,12 +85,12 @@ func (l *Limiter) wait(ctx context.Context, r *Request) (Permit, Refusal) {
 			l.leave(t)
 		}
 	}
-	return t.permit, t.refusal
+	return t
 }
 
 // join puts t in the line, and says for how long and what it waits, if it does.
 func (l *Limiter) join(t *ticket, patience time.Duration) (expected time.Duration, why Refusal, waits bool) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	now, r := l.nowLocked(), &t.request
 	t.since, t.deadline = now.Mono, now.Mono+patience
@@ -143,7 +144,7 @@ func (l *Limiter) replaceLocked(now meter.Now, t *ticket, last bool) {
 
 // leave takes out a waiter whose time is up, unless it has just been answered.
 func (l *Limiter) leave(t *ticket) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	now, r := l.nowLocked(), &t.request
 	if !t.Waiting() {
@@ -174,7 +175,7 @@ func (t *ticket) canceled() bool {
 }
 
 // Route implements line.Client.
-func (t *ticket) Route(now meter.Now) ([]step, bool) {
+func (t *ticket) Route(now meter.Now) ([]line.Step, bool) {
 	l := t.limiter
 	switch {
 	case t.canceled():
@@ -191,19 +192,19 @@ func (t *ticket) Route(now meter.Now) ([]step, bool) {
 
 // Stopped implements line.Client. Leases come last, so if one stops the waiter
 // the rest are leases too, and one write can serve them all.
-func (t *ticket) Stopped(now meter.Now, rest []step, due time.Duration) {
+func (t *ticket) Stopped(now meter.Now, rest []line.Step, due time.Duration) {
 	if _, onDisk := rest[0].Gate.(*lease); !onDisk {
 		rest = rest[:1]
 	}
 	for _, s := range rest {
-		s.Gate.await(now, s.Cost, due)
+		s.Gate.(gate).await(now, s.Cost, due)
 	}
 }
 
 // Admit implements line.Client.
 func (t *ticket) Admit(now meter.Now) {
 	l := t.limiter
-	t.permit = l.grantLocked(now, t.key, &t.request)
+	t.permit = l.grantLocked(now, &t.request)
 	l.stats.countWait(now.Mono-t.since, t.bottleneck)
 	close(t.done)
 }
@@ -237,7 +238,7 @@ func (l *Limiter) rerouteLocked(now meter.Now, affected func(*ticket) bool) {
 
 // Promote raises the priority of h's request, now and for its retries.
 func (l *Limiter) Promote(h *Handle, priority int) {
-	l.mu.Lock()
+	l.lock()
 	defer l.mu.Unlock()
 	h.priority = max(h.priority, priority)
 	if t := h.ticket; t != nil && t.Waiting() && t.Priority < priority {

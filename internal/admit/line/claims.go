@@ -20,47 +20,47 @@ import (
 // of many lanes quadratic.
 //
 // A waitlist is closed only while its gate has a claim, whose end will open it.
-type queue[G Gate] struct {
+type queue struct {
 	gate   Gate
-	claims []claim[G]
+	claims []claim
 	// waitlists has one for each group, since a group that sleeps must not keep
 	// another's nodes from being put forward.
-	waitlists []*node[G]
+	waitlists []*node
 	// waiters and backlog count those whose bottleneck this is.
 	waiters int
 	backlog backlog
 }
 
-type claim[G Gate] struct {
-	by      *node[G]
+type claim struct {
+	by      *node
 	cost    int64
 	stopped bool // here, and not at a wider gate
 }
 
-func (l *Line[G]) queueAt(g Gate) *queue[G] {
+func (l *Line) queueAt(g Gate) *queue {
 	q := l.queues[g]
 	if q == nil {
 		if l.queues == nil {
-			l.queues = map[Gate]*queue[G]{}
+			l.queues = map[Gate]*queue{}
 		}
-		q = &queue[G]{gate: g}
+		q = &queue{gate: g}
 		l.queues[g] = q
 	}
 	return q
 }
 
-func (l *Line[G]) tidy(q *queue[G]) {
+func (l *Line) tidy(q *queue) {
 	if q.waiters == 0 && len(q.claims) == 0 && len(q.waitlists) == 0 {
 		delete(l.queues, q.gate)
 	}
 }
 
 // sleep puts to sleep the node whose waiters all need the gate that stopped w.
-func (l *Line[G]) sleep(now meter.Now, w *Waiter[G], route []Step[G], stop Stop) {
+func (l *Line) sleep(now meter.Now, w *Waiter, route []Step, stop Stop) {
 	gate := route[stop.index].Gate
 	n, q := w.lane.at(gate.Level()), l.queueAt(gate)
 	n.asleep = true
-	goesFirst := func(c claim[G]) bool { return c.stopped && c.by.due <= stop.due && c.by.first.Rank() < w.Rank() }
+	goesFirst := func(c claim) bool { return c.stopped && c.by.due <= stop.due && c.by.first.Rank() < w.Rank() }
 	if stop.yields || slices.ContainsFunc(q.claims, goesFirst) {
 		l.follow(n, q)
 	} else {
@@ -70,23 +70,23 @@ func (l *Line[G]) sleep(now meter.Now, w *Waiter[G], route []Step[G], stop Stop)
 	l.offer(n)
 }
 
-func (l *Line[G]) claim(n *node[G], steps []Step[G], due time.Duration) {
+func (l *Line) claim(n *node, steps []Step, due time.Duration) {
 	for i, s := range steps {
 		q := l.queueAt(s.Gate)
-		q.claims, n.claimed = append(q.claims, claim[G]{n, s.Cost, i == len(steps)-1}), append(n.claimed, q)
+		q.claims, n.claimed = append(q.claims, claim{n, s.Cost, i == len(steps)-1}), append(n.claimed, q)
 	}
 	n.due = due
 	l.sleepers.Set(&n.inSleepers, n, due)
 }
 
-func (l *Line[G]) follow(n *node[G], q *queue[G]) {
+func (l *Line) follow(n *node, q *queue) {
 	parent := n.parent
 	for parent != &l.root && parent.parent != &l.root {
 		parent = parent.parent
 	}
-	i := slices.IndexFunc(q.waitlists, func(list *node[G]) bool { return list.parent == parent })
+	i := slices.IndexFunc(q.waitlists, func(list *node) bool { return list.parent == parent })
 	if i < 0 {
-		i, q.waitlists = len(q.waitlists), append(q.waitlists, &node[G]{parent: parent, listAt: q})
+		i, q.waitlists = len(q.waitlists), append(q.waitlists, &node{parent: parent, listAt: q})
 	}
 	list := q.waitlists[i]
 	n.follows, list.asleep = list, true
@@ -95,7 +95,7 @@ func (l *Line[G]) follow(n *node[G], q *queue[G]) {
 }
 
 // wake ends n's sleep, if any, and opens the waitlists of the gates that it claimed.
-func (l *Line[G]) wake(n *node[G]) {
+func (l *Line) wake(n *node) {
 	claimed, list := n.claimed, n.follows
 	n.asleep, n.claimed, n.follows = false, nil, nil
 	for _, q := range claimed {
@@ -116,7 +116,7 @@ func (l *Line[G]) wake(n *node[G]) {
 }
 
 // dropClaim searches from the end, where Poke takes from.
-func (q *queue[G]) dropClaim(n *node[G]) {
+func (q *queue) dropClaim(n *node) {
 	i := len(q.claims) - 1
 	for q.claims[i].by != n {
 		i--
@@ -124,11 +124,11 @@ func (q *queue[G]) dropClaim(n *node[G]) {
 	q.claims = slices.Delete(q.claims, i, i+1)
 }
 
-func (l *Line[G]) unlist(n, list *node[G]) {
+func (l *Line) unlist(n, list *node) {
 	if list.awake.Remove(&n.inWaitlist); list.awake.Len() == 0 {
 		// Into a copy, since a wake further up the stack may be ranging over them.
 		q := list.listAt
-		q.waitlists = slices.DeleteFunc(slices.Clone(q.waitlists), func(other *node[G]) bool { return other == list })
+		q.waitlists = slices.DeleteFunc(slices.Clone(q.waitlists), func(other *node) bool { return other == list })
 		l.tidy(q)
 	}
 	l.refresh(list)
@@ -136,7 +136,7 @@ func (l *Line[G]) unlist(n, list *node[G]) {
 
 // yieldUntil returns the time due of a waiter who ranks ahead and whom taking the
 // step would delay, or zero if there is none.
-func (l *Line[G]) yieldUntil(now meter.Now, s *Step[G], rank int64) time.Duration {
+func (l *Line) yieldUntil(now meter.Now, s *Step, rank int64) time.Duration {
 	if q := l.queues[s.Gate]; q != nil {
 		for _, c := range q.claims {
 			if w := c.by.first; w.Rank() < rank && s.Gate.ReadyAt(now, c.cost, s.Cost, w.Priority) > c.by.due {
@@ -148,7 +148,7 @@ func (l *Line[G]) yieldUntil(now meter.Now, s *Step[G], rank int64) time.Duratio
 }
 
 // Poke wakes those who wait for g. Dispatch must follow.
-func (l *Line[G]) Poke(g G) {
+func (l *Line) Poke(g Gate) {
 	if q := l.queues[g]; q != nil {
 		for len(q.claims) > 0 {
 			l.wake(q.claims[len(q.claims)-1].by)
@@ -157,4 +157,4 @@ func (l *Line[G]) Poke(g G) {
 }
 
 // Knows reports whether any waiter refers to g.
-func (l *Line[G]) Knows(g G) bool { return l.queues[g] != nil }
+func (l *Line) Knows(g Gate) bool { return l.queues[g] != nil }

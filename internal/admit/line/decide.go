@@ -16,7 +16,7 @@ type Stop struct {
 // Decide is the one rule of admission, for new calls and waiters alike: a call may
 // leave if every gate has room for it now, and passing none of them would delay a
 // waiter who ranks ahead. Otherwise it returns the first gate that says no.
-func (l *Line[G]) Decide(now meter.Now, route []Step[G], priority int, arrival int64) (_ Stop, held bool) {
+func (l *Line) Decide(now meter.Now, route []Step, priority int, arrival int64) (_ Stop, held bool) {
 	for i := range route {
 		s := &route[i]
 		due := s.Gate.ReadyAt(now, s.Cost, 0, priority)
@@ -29,19 +29,19 @@ func (l *Line[G]) Decide(now meter.Now, route []Step[G], priority int, arrival i
 }
 
 // A Forecast says how long a call will wait. It admits nobody.
-type Forecast[G Gate] struct {
+type Forecast struct {
 	// At is the earliest that the call can leave, if nobody ahead gives up.
 	At time.Duration
 	// Bottleneck is the gate that sets At. One that cannot tell the time is the
 	// bottleneck only if no other delays the call. It is zero if none does.
-	Bottleneck G
+	Bottleneck Gate
 	Held       bool
 }
 
 // Forecast looks down the route of a call that is about to be added. Waiters in
 // other lanes count only if last says that they all arrived before it.
-func (l *Line[G]) Forecast(now meter.Now, route []Step[G], path Path, priority int, last bool) Forecast[G] {
-	f := Forecast[G]{At: now.Mono}
+func (l *Line) Forecast(now meter.Now, route []Step, path Path, priority int, last bool) Forecast {
+	f := Forecast{At: now.Mono}
 	lane := l.groups[path.Group].child(path.Endpoint).child(path.Account)
 	for i := range route {
 		s := &route[i]
@@ -57,7 +57,7 @@ func (l *Line[G]) Forecast(now meter.Now, route []Step[G], path Path, priority i
 		case at == meter.Never && !f.Held:
 			f.Bottleneck, f.Held = s.Gate, true
 		case at != meter.Never && at > f.At:
-			f = Forecast[G]{at, s.Gate, true}
+			f = Forecast{at, s.Gate, true}
 		}
 	}
 	return f

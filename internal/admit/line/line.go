@@ -37,12 +37,14 @@ type Gate interface {
 	// ReadyAt is when cost may pass, if ahead passes first. After a Never, or
 	// when the answer comes forward, the line must be poked.
 	ReadyAt(now meter.Now, cost, ahead int64, priority int) time.Duration
+	// Charge records a call that leaves. The line never calls it, but its owner does.
+	Charge(now meter.Now, cost int64, serial uint64)
 }
 
 // A Step is one gate of a call's route, with what the call costs there. A gate
 // always counts the same unit.
-type Step[G Gate] struct {
-	Gate G
+type Step struct {
+	Gate Gate
 	Unit meter.Unit
 	Cost int64
 }
@@ -61,37 +63,37 @@ type Signature struct {
 	Slot   bool
 }
 
-// A Client is the owner of a Waiter. G is its type of gate. Dispatch calls these
+// A Client is the owner of a Waiter. Dispatch calls these
 // methods, and they must not call it.
-type Client[G Gate] interface {
+type Client interface {
 	// Route returns the gates to pass, narrowest first. It may instead remove
 	// the waiter from the line and return false.
-	Route(now meter.Now) ([]Step[G], bool)
+	Route(now meter.Now) ([]Step, bool)
 	// Stopped says that the first of the rest of the route holds the waiter until due.
-	Stopped(now meter.Now, rest []Step[G], due time.Duration)
+	Stopped(now meter.Now, rest []Step, due time.Duration)
 	// Admit is called, after the waiter's removal, when it can pass the route just given.
 	Admit(now meter.Now)
 }
 
 // A Waiter is a call in the line. Its fields must not change while it is there.
-type Waiter[G Gate] struct {
-	Client   Client[G]
+type Waiter struct {
+	Client   Client
 	Cost     meter.Cost
 	Priority int
 
 	arrival    int64
-	lane       *node[G] // nil outside the line
+	lane       *node // nil outside the line
 	slot       minheap.Slot
-	bottleneck *queue[G]
-	older      *Waiter[G] // of the same priority
-	newer      *Waiter[G]
+	bottleneck *queue
+	older      *Waiter // of the same priority
+	newer      *Waiter
 }
 
 // Rank is the waiter's place in the order, least first.
-func (w *Waiter[G]) Rank() int64 { return rank(w.Priority, w.arrival) }
+func (w *Waiter) Rank() int64 { return rank(w.Priority, w.arrival) }
 
 // Waiting reports whether the waiter is in the line.
-func (w *Waiter[G]) Waiting() bool { return w.lane != nil }
+func (w *Waiter) Waiting() bool { return w.lane != nil }
 
 // Newcomer is the arrival of a call that is not in the line: after all who are.
 const Newcomer = 1<<60 - 1
@@ -99,27 +101,27 @@ const Newcomer = 1<<60 - 1
 func rank(priority int, arrival int64) int64 { return int64(Priorities-1-priority)<<60 | arrival }
 
 // A Line holds the waiters of one guard. The zero Line is empty.
-type Line[G Gate] struct {
-	root     node[G]
-	groups   map[Signature]*node[G]
-	sleepers minheap.Heap[time.Duration, *node[G]] // the claimers, by when they wake
-	queues   map[Gate]*queue[G]                    // only the gates that some waiter refers to
-	newest   [Priorities]*Waiter[G]
+type Line struct {
+	root     node
+	groups   map[Signature]*node
+	sleepers minheap.Heap[time.Duration, *node] // the claimers, by when they wake
+	queues   map[Gate]*queue                    // only the gates that some waiter refers to
+	newest   [Priorities]*Waiter
 	counts   [Priorities]int
 	length   int
 	arrivals int64
 }
 
 // Len is the number of waiters.
-func (l *Line[G]) Len() int { return l.length }
+func (l *Line) Len() int { return l.length }
 
 // Counts is the number of waiters of each priority.
-func (l *Line[G]) Counts() [Priorities]int { return l.counts }
+func (l *Line) Counts() [Priorities]int { return l.counts }
 
 // Add puts w in the line. It counts towards the queue of its bottleneck, the
 // gate expected to delay it most. A waiter that was in the line before keeps its
 // time of arrival. Dispatch must follow.
-func (l *Line[G]) Add(w *Waiter[G], path Path, bottleneck G) {
+func (l *Line) Add(w *Waiter, path Path, bottleneck Gate) {
 	if w.arrival == 0 {
 		l.arrivals++
 		w.arrival = l.arrivals
@@ -135,7 +137,7 @@ func (l *Line[G]) Add(w *Waiter[G], path Path, bottleneck G) {
 }
 
 // Remove takes w out of the line. Dispatch must follow.
-func (l *Line[G]) Remove(w *Waiter[G]) {
+func (l *Line) Remove(w *Waiter) {
 	if w.older != nil {
 		w.older.newer = w.newer
 	}
@@ -153,7 +155,7 @@ func (l *Line[G]) Remove(w *Waiter[G]) {
 	l.prune(lane)
 }
 
-func (l *Line[G]) count(w *Waiter[G], sign int) {
+func (l *Line) count(w *Waiter, sign int) {
 	l.length += sign
 	l.counts[w.Priority] += sign
 	w.bottleneck.waiters += sign
@@ -162,7 +164,7 @@ func (l *Line[G]) count(w *Waiter[G], sign int) {
 }
 
 // Last returns the newest waiter of the lowest priority, or nil.
-func (l *Line[G]) Last() *Waiter[G] {
+func (l *Line) Last() *Waiter {
 	for _, w := range l.newest {
 		if w != nil {
 			return w
@@ -172,7 +174,7 @@ func (l *Line[G]) Last() *Waiter[G] {
 }
 
 // All yields the waiters, which must not be added or removed meanwhile.
-func (l *Line[G]) All(yield func(*Waiter[G]) bool) {
+func (l *Line) All(yield func(*Waiter) bool) {
 	for _, w := range l.newest {
 		for ; w != nil; w = w.older {
 			if !yield(w) {
@@ -184,7 +186,7 @@ func (l *Line[G]) All(yield func(*Waiter[G]) bool) {
 
 // Dispatch admits every waiter that can leave, and returns when to call it next.
 // Afterwards every waiter is asleep, or under a node that is.
-func (l *Line[G]) Dispatch(now meter.Now) time.Duration {
+func (l *Line) Dispatch(now meter.Now) time.Duration {
 	for l.sleepers.Len() > 0 {
 		n, due := l.sleepers.Min()
 		if due > now.Mono {
@@ -202,7 +204,7 @@ func (l *Line[G]) Dispatch(now meter.Now) time.Duration {
 	return due
 }
 
-func (l *Line[G]) serve(now meter.Now, w *Waiter[G]) {
+func (l *Line) serve(now meter.Now, w *Waiter) {
 	if n := w.lane.follower(); n != nil { // a waitlist has put it forward
 		l.wake(n)
 		return

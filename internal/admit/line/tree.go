@@ -9,31 +9,31 @@ import (
 // A node is a group, an endpoint within it, or an account's lane within that. A
 // waitlist is a node too: it hangs under a group, or under the root if it lists
 // groups, and its followers are in its heap while they are out of their parents'.
-type node[G Gate] struct {
-	parent   *node[G]
+type node struct {
+	parent   *node
 	name     string
 	group    Signature
-	children map[string]*node[G]
-	awake    minheap.Heap[int64, *node[G]]   // the children that have a first waiter, unless asleep
-	waiters  minheap.Heap[int64, *Waiter[G]] // a lane's
-	backlog  *backlog                        // a lane's
-	first    *Waiter[G]                      // the best ranked in either heap
+	children map[string]*node
+	awake    minheap.Heap[int64, *node]   // the children that have a first waiter, unless asleep
+	waiters  minheap.Heap[int64, *Waiter] // a lane's
+	backlog  *backlog                     // a lane's
+	first    *Waiter                      // the best ranked in either heap
 	inParent minheap.Slot
 
 	// A node sleeps on behalf of its first waiter, and wakes when that changes.
 	// Meanwhile it has either claims and a time due, or a waitlist to follow.
 	asleep     bool
-	claimed    []*queue[G]
+	claimed    []*queue
 	due        time.Duration
 	inSleepers minheap.Slot
-	follows    *node[G]
+	follows    *node
 	inWaitlist minheap.Slot
 
-	listAt *queue[G] // a waitlist's gate
+	listAt *queue // a waitlist's gate
 }
 
 // follower returns the nearest node, from n upwards, that is on a waitlist, or nil.
-func (n *node[G]) follower() *node[G] {
+func (n *node) follower() *node {
 	for n != nil && n.follows == nil {
 		n = n.parent
 	}
@@ -41,39 +41,39 @@ func (n *node[G]) follower() *node[G] {
 }
 
 // at returns the node of the given level above a lane.
-func (n *node[G]) at(level Level) *node[G] {
+func (n *node) at(level Level) *node {
 	for range level {
 		n = n.parent
 	}
 	return n
 }
 
-func (n *node[G]) child(name string) *node[G] {
+func (n *node) child(name string) *node {
 	if n == nil {
 		return nil
 	}
 	return n.children[name]
 }
 
-func (n *node[G]) ensureChild(name string) *node[G] {
+func (n *node) ensureChild(name string) *node {
 	c := n.children[name]
 	if c == nil {
 		if n.children == nil {
-			n.children = map[string]*node[G]{}
+			n.children = map[string]*node{}
 		}
-		c = &node[G]{parent: n, name: name}
+		c = &node{parent: n, name: name}
 		n.children[name] = c
 	}
 	return c
 }
 
-func (l *Line[G]) laneFor(p Path) *node[G] {
+func (l *Line) laneFor(p Path) *node {
 	group := l.groups[p.Group]
 	if group == nil {
 		if l.groups == nil {
-			l.groups = map[Signature]*node[G]{}
+			l.groups = map[Signature]*node{}
 		}
-		group = &node[G]{parent: &l.root, group: p.Group}
+		group = &node{parent: &l.root, group: p.Group}
 		l.groups[p.Group] = group
 	}
 	lane := group.ensureChild(p.Endpoint).ensureChild(p.Account)
@@ -84,7 +84,7 @@ func (l *Line[G]) laneFor(p Path) *node[G] {
 }
 
 // prune removes n and its ancestors for as long as they are empty.
-func (l *Line[G]) prune(n *node[G]) {
+func (l *Line) prune(n *node) {
 	for ; n != &l.root && n.waiters.Len() == 0 && len(n.children) == 0; n = n.parent {
 		if n.parent == &l.root {
 			delete(l.groups, n.group)
@@ -95,8 +95,8 @@ func (l *Line[G]) prune(n *node[G]) {
 }
 
 // refresh works out n's first waiter again, and passes a change upwards.
-func (l *Line[G]) refresh(n *node[G]) {
-	var first *Waiter[G]
+func (l *Line) refresh(n *node) {
+	var first *Waiter
 	if n.waiters.Len() > 0 {
 		first, _ = n.waiters.Min()
 	} else if n.awake.Len() > 0 {
@@ -113,7 +113,7 @@ func (l *Line[G]) refresh(n *node[G]) {
 }
 
 // offer brings n's parent up to date.
-func (l *Line[G]) offer(n *node[G]) {
+func (l *Line) offer(n *node) {
 	if n.parent == nil {
 		return
 	}

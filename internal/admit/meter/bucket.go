@@ -48,15 +48,13 @@ func (b *Bucket) Level(now time.Duration) float64 {
 
 // ReadyAt is when cost can be taken, if ahead is taken first.
 func (b *Bucket) ReadyAt(now time.Duration, cost, ahead int64) time.Duration {
-	level := b.Level(now)
-	if level >= float64(ahead)+float64(cost) {
-		return now
-	}
-	return now + b.refillTime(float64(ahead)+min(float64(cost), b.burst)-level)
+	short := float64(ahead) + min(float64(cost), b.burst) - b.Level(now)
+	return now + Seconds(max(0, short)/b.rate/1e9)
 }
 
-func (b *Bucket) refillTime(units float64) time.Duration {
-	return Seconds(max(0, units) / b.rate / 1e9)
+// holds reports whether all of cost and ahead is there.
+func (b *Bucket) holds(now time.Duration, cost, ahead int64) bool {
+	return b.Level(now) >= float64(ahead)+float64(cost)
 }
 
 // Take removes units, whether or not they are there.

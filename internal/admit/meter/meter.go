@@ -40,8 +40,11 @@ func (m *Meter) ReadyAt(now Now, cost, ahead int64) time.Duration {
 	if m.calendar != nil {
 		return now.Mono
 	}
-	at := m.bucket.ReadyAt(now.Mono, cost, ahead)
-	if r.Kind.windowed() {
+	at := now.Mono
+	if !m.bucket.holds(at, cost, ahead) { // the compiler inlines this, and not ReadyAt
+		at = m.bucket.ReadyAt(at, cost, ahead)
+	}
+	if r.Kind.windowed() && !m.window.holds(cost+ahead, r.count) {
 		at = max(at, m.roomAt(now.Mono, cost, ahead))
 	}
 	if r.turns.cycle > 0 {
@@ -86,7 +89,7 @@ func (m *Meter) Charge(now Now, cost int64) {
 	}
 	m.bucket.Take(now.Mono, float64(cost))
 	if m.rule.Kind.windowed() {
-		m.window.add(m.rule.expiry(now), cost)
+		m.window.add(now.Mono, m.rule.expiry(now), cost)
 	}
 }
 

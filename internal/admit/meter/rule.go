@@ -2,6 +2,7 @@ package meter
 
 import (
 	"math"
+	"math/bits"
 	"time"
 )
 
@@ -81,11 +82,11 @@ type Rule struct {
 	count int64         // the most units in a window or period
 	burst float64       // this instance's
 	span  time.Duration // of the window
-	grain time.Duration // expiries round up to it, which bounds the log
+	grain time.Duration // a mask: expiries round up to a power of two, which bounds the log
 	turns turns
 }
 
-// maxCharges bounds a window's log.
+// maxCharges is the quota above which a window's log is kept to twice that many entries.
 const maxCharges = 1024
 
 // NewRule works out m's share of q. Linked holds the quotas whose turns must fit
@@ -109,7 +110,7 @@ func NewRule(q Quota, m Member, linked ...Quota) *Rule {
 	}
 	r.Rate = paced * q.Utilization / q.Per.Seconds()
 	if r.count > maxCharges {
-		r.grain = r.span / maxCharges
+		r.grain = 1<<(bits.Len64(uint64(max(r.span/maxCharges, 1)))-1) - 1
 	}
 	if q.NeedsTurns(m.Size) {
 		if m.Rank > 0 {
@@ -133,9 +134,5 @@ func (r *Rule) expiry(now Now) time.Duration {
 		latest := now.Wall + int64(zone)*int64(time.Second) + int64(headroom)
 		return now.Mono + headroom + 1 + untilPhase(latest+1, r.Per, 0)
 	}
-	at := now.Mono + r.span
-	if r.grain > 0 {
-		at += r.grain - 1 - (at+r.grain-1)%r.grain
-	}
-	return at
+	return (now.Mono + r.span + r.grain) &^ r.grain
 }

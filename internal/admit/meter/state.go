@@ -93,7 +93,7 @@ func (m *Meter) Restore(now Now, s State, lease Lease) {
 	m.bucket.LowerTo(now.Mono, s.Level+down.Seconds()*r.Rate)
 	for _, c := range s.Charges {
 		if c.Left > down {
-			m.window.add(now.Mono+min(c.Left-down, 2*r.span), c.Units)
+			m.window.add(now.Mono, now.Mono+min(c.Left-down, 2*r.span), c.Units)
 		}
 	}
 	switch {
@@ -144,7 +144,7 @@ func (m *Meter) chargePaced(now Now, s State, lease Lease) {
 			units -= spentWithin(ago)
 		}
 		if expiry := r.expiry(last.before(ago)); units > 0 && expiry > now.Mono {
-			m.window.add(expiry, units)
+			m.window.add(now.Mono, expiry, units)
 		}
 	}
 }

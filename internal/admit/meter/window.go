@@ -9,9 +9,9 @@ import (
 // rise along the ring, and so do the running totals, so that the wait for any
 // number of units is one search.
 type window struct {
-	ring       []charge // its length is a power of two
-	head, used int32
-	expired    int64 // the running total of the last charge to expire
+	ring           []charge // its length is a power of two
+	head, used     int32
+	expired, total int64 // the running totals of the last charge to expire, and of the last
 }
 
 type charge struct {
@@ -21,13 +21,6 @@ type charge struct {
 
 func (w *window) at(i int) *charge { return &w.ring[(int(w.head)+i)&(len(w.ring)-1)] }
 
-func (w *window) total() int64 {
-	if w.used == 0 {
-		return w.expired
-	}
-	return w.at(int(w.used) - 1).total
-}
-
 // held is the number of units that still count.
 func (w *window) held(now time.Duration) int64 {
 	for w.used > 0 && w.at(0).expiry <= now {
@@ -35,8 +28,11 @@ func (w *window) held(now time.Duration) int64 {
 		w.head = (w.head + 1) & int32(len(w.ring)-1)
 		w.used--
 	}
-	return w.total() - w.expired
+	return w.total - w.expired
 }
+
+// holds reports whether units more fit under most even if nothing has expired.
+func (w *window) holds(units, most int64) bool { return w.total-w.expired <= most-units }
 
 // roomAt is when units more will fit under most. They must not exceed it.
 func (w *window) roomAt(now time.Duration, units, most int64) time.Duration {
@@ -57,14 +53,16 @@ func (w *window) emptyAt(now time.Duration) time.Duration {
 }
 
 // add logs a charge. One that would expire no later than the last joins that.
-func (w *window) add(expiry time.Duration, units int64) {
-	if w.used > 0 {
-		if last := w.at(int(w.used) - 1); last.expiry >= expiry {
-			last.total += units
-			return
-		}
+func (w *window) add(now, expiry time.Duration, units int64) {
+	if w.used == 0 || w.at(int(w.used)-1).expiry < expiry {
+		w.held(now) // drops what has expired, so that the ring need not grow for it
+		w.push(expiry)
 	}
-	total := w.total() + units
+	w.total += units
+	w.at(int(w.used) - 1).total = w.total
+}
+
+func (w *window) push(expiry time.Duration) {
 	if int(w.used) == len(w.ring) {
 		grown := make([]charge, max(1, 2*len(w.ring)))
 		for i := range int(w.used) {
@@ -73,7 +71,7 @@ func (w *window) add(expiry time.Duration, units int64) {
 		w.ring, w.head = grown, 0
 	}
 	w.used++
-	*w.at(int(w.used) - 1) = charge{expiry, total}
+	*w.at(int(w.used) - 1) = charge{expiry: expiry}
 }
 
 // postpone moves every expiry, when the length of the window changes.
@@ -91,7 +89,7 @@ func (w *window) amend(expiry time.Duration, units int64) {
 		return
 	}
 	units = max(units, -w.unitsAt(i))
-	for ; i < int(w.used); i++ {
+	for w.total += units; i < int(w.used); i++ {
 		w.at(i).total += units
 	}
 }
@@ -109,16 +107,16 @@ func (w *window) holdAtLeast(now, expiry time.Duration, units int64) {
 	older := w.held(now) - units
 	var raised window
 	if older < 0 {
-		raised.add(expiry, -older)
+		raised.add(now, expiry, -older)
 	}
 	for i := range int(w.used) {
 		all := w.unitsAt(i)
 		kept := min(all, max(older, 0))
 		if older -= kept; kept > 0 {
-			raised.add(w.at(i).expiry, kept)
+			raised.add(now, w.at(i).expiry, kept)
 		}
 		if kept < all {
-			raised.add(max(expiry, w.at(i).expiry), all-kept)
+			raised.add(now, max(expiry, w.at(i).expiry), all-kept)
 		}
 	}
 	*w = raised

@@ -26,6 +26,7 @@ type Entry[K comparable, V any] struct {
 	// Failures counts the refreshes that have failed.
 	Failures atomic.Int32
 
+	told atomic.Int32 // the reads that went behind the front, up to alwaysTold
 	hash uint64
 }
 

@@ -6,21 +6,25 @@ import (
 	"unsafe"
 )
 
-const stripeBits = 6
+const (
+	stripeBits  = 6
+	goldenRatio = 0x9E3779B97F4A7C15
+)
 
-// readers counts lookups in and out, so that Close can wait for them.
+// readers counts the hits, and the lookups that are inside ristretto, so that Close
+// can wait for those.
 type readers [1 << stripeBits]stripe
 
 type stripe struct {
-	entered, hits, others atomic.Uint64
-	_                     [40]byte // a cache line each
+	hits   atomic.Uint64
+	inside atomic.Int64
+	_      [48]byte // a cache line each
 }
 
 // stripe chooses by the address of the caller's stack, so that a goroutine keeps
 // to one cache line and CPUs do not pass it around. Any stripe would be correct.
 func (r *readers) stripe() *stripe {
 	var onStack byte
-	const goldenRatio = 0x9E3779B97F4A7C15
 	return &r[uint64(uintptr(unsafe.Pointer(&onStack)))*goldenRatio>>(64-stripeBits)]
 }
 
@@ -34,8 +38,7 @@ func (r *readers) hits() (n uint64) {
 // await returns once the lookups that have entered have left.
 func (r *readers) await() {
 	for i := range r {
-		// Those who have left are read first, so equality means that none was inside.
-		for s := &r[i]; s.hits.Load()+s.others.Load() != s.entered.Load(); {
+		for r[i].inside.Load() != 0 {
 			runtime.Gosched()
 		}
 	}

@@ -20,6 +20,9 @@ const (
 	mostCounted = 1_000_000
 	// noCleanup keeps ristretto's ticker quiet. Its own TTLs are not used.
 	noCleanup = 100 * 365 * 24 * 3600
+	// Ristretto keeps what is read most, and counts up to 15. It is told of an entry's
+	// first reads, and after that of a sample, since telling it is most of a hit's cost.
+	alwaysTold, toldOneIn = 15, 16
 )
 
 // A Table may be read concurrently, but Put, Remove and Close must not overlap
@@ -31,6 +34,7 @@ type Table[K comparable, V any] struct {
 	ttl, staleFor atomic.Int64
 	closed        atomic.Bool
 	readers       *readers
+	front         front[K, V]
 
 	// overflow takes a tenth of the capacity. It holds what ristretto rejects or
 	// evicts, or a new key would need many loads to get in.
@@ -47,7 +51,7 @@ type Table[K comparable, V any] struct {
 // New returns a table for a total cost of capacity, in about the given number of
 // entries. OnChange is told of each entry put, and of each key lost, with nil.
 func New[K comparable, V any](capacity, entries int64, onChange func(K, *Entry[K, V])) (*Table[K, V], error) {
-	s := &Table[K, V]{seed: maphash.MakeSeed(), readers: new(readers), overflowCap: max(1, capacity/10), onChange: onChange}
+	s := &Table[K, V]{seed: maphash.MakeSeed(), readers: new(readers), front: newFront[K, V](entries), overflowCap: max(1, capacity/10), onChange: onChange}
 	s.mainCap = capacity - s.overflowCap
 	var err error
 	if s.overflow, err = simplelru.NewLRU[uint64, *Entry[K, V]](math.MaxInt, nil); err != nil {
@@ -69,20 +73,23 @@ func New[K comparable, V any](capacity, entries int64, onChange func(K, *Entry[K
 // Read returns the entry of key, or nil, and counts a hit if it is fresh and
 // younger than maxAge.
 func (s *Table[K, V]) Read(key K, now, maxAge time.Duration) (e *Entry[K, V], hit bool) {
-	hash := maphash.Comparable(s.seed, key)
-	r := s.readers.stripe()
-	r.entered.Add(1)
-	if !s.closed.Load() {
-		if e = s.find(hash); e != nil && e.Key != key {
-			e = nil
-		}
+	hash, r := maphash.Comparable(s.seed, key), s.readers.stripe()
+	e = s.front.find(hash)
+	inFront := e != nil && e.told.Load() >= alwaysTold
+	if !inFront {
+		e = s.lookUp(r, hash)
 	}
-	if s.Fresh(e, now) && max(0, now-e.LoadedAt) < maxAge {
-		r.hits.Add(1)
-		return e, true
+	if e == nil || e.Key != key {
+		return nil, false
 	}
-	r.others.Add(1)
-	return e, false
+	if !s.Fresh(e, now) || max(0, now-e.LoadedAt) >= maxAge {
+		return e, false
+	}
+	// The multiplication keeps the sample from falling in step with a cycle of keys.
+	if n := r.hits.Add(1); inFront && n*goldenRatio < math.MaxUint64/toldOneIn {
+		s.lookUp(r, hash)
+	}
+	return e, true
 }
 
 // Peek returns the entry of key, or nil.
@@ -91,13 +98,22 @@ func (s *Table[K, V]) Peek(key K) *Entry[K, V] {
 	return e
 }
 
-func (s *Table[K, V]) find(hash uint64) *Entry[K, V] {
-	if e, ok := s.main.Get(hash); ok {
-		return e
+// lookUp asks ristretto or the overflow, and so tells them that the entry is wanted.
+func (s *Table[K, V]) lookUp(r *stripe, hash uint64) *Entry[K, V] {
+	r.inside.Add(1)
+	defer r.inside.Add(-1)
+	if s.closed.Load() {
+		return nil
 	}
-	s.overflowMu.Lock()
-	defer s.overflowMu.Unlock()
-	e, _ := s.overflow.Get(hash)
+	e, ok := s.main.Get(hash)
+	if !ok {
+		s.overflowMu.Lock()
+		e, _ = s.overflow.Get(hash)
+		s.overflowMu.Unlock()
+	}
+	if e != nil && e.told.Load() < alwaysTold {
+		e.told.Add(1)
+	}
 	return e
 }
 
@@ -123,6 +139,9 @@ func (s *Table[K, V]) Put(e *Entry[K, V]) {
 	}
 	s.count(e, 1)
 	s.onChange(e.Key, e)
+	if !s.front.replace(e.hash, old, e) {
+		s.front.replace(e.hash, nil, e)
+	}
 
 	fits := e.Cost <= s.mainCap && s.main.Set(e.hash, e, e.Cost)
 	s.main.Wait()
@@ -180,6 +199,7 @@ func (s *Table[K, V]) leaveOverflow(hash uint64) *Entry[K, V] {
 }
 
 func (s *Table[K, V]) lose(e *Entry[K, V]) {
+	s.front.replace(e.hash, e, nil)
 	s.count(e, -1)
 	s.onChange(e.Key, nil)
 }
@@ -197,6 +217,7 @@ func (s *Table[K, V]) Stats() (entries, cost int64, hits uint64) {
 // Close empties the table without telling onChange, and ends its goroutines.
 func (s *Table[K, V]) Close() {
 	s.closed.Store(true)
+	s.front.clear()
 	s.readers.await()
 	s.main.Close()
 	s.overflow.Purge()
