@@ -24,12 +24,12 @@ type limit struct {
 	// needsVetting says that the limit may refuse a call that its pace would allow.
 	needsVetting          bool
 	byAccount, byEndpoint bool
-	endpoints             []string // sorted; nil for all
+	silentUntil           time.Duration // while the turns are being changed
+	endpoints             []string      // sorted; nil for all
 
-	name      ledger.Name
-	quota     meter.Quota
-	linked    []meter.Quota // see meter.NewRule
-	ruleUntil time.Duration
+	name   ledger.Name
+	quota  meter.Quota
+	linked []meter.Quota // see meter.NewRule
 	// unchangedFrom is the first serial that was charged as the limit now stands.
 	unchangedFrom uint64
 
@@ -127,10 +127,7 @@ func (g *quotaGate) slowed(now meter.Now) *learn.Rate {
 }
 
 func (g *quotaGate) ReadyAt(now meter.Now, cost, ahead int64, _ int) time.Duration {
-	at := g.Meter.ReadyAt(now, cost, ahead)
-	if g.Rule().Silent {
-		at = max(at, g.limit.ruleUntil)
-	}
+	at := max(g.Meter.ReadyAt(now, cost, ahead), g.limit.silentUntil)
 	if g.learned != nil && g.slowed(now) != nil && g.learned.PerSecond(now.Mono) < g.Rule().Rate {
 		at = max(at, g.learned.ReadyAt(now.Mono, cost, ahead))
 	}

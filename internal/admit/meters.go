@@ -26,17 +26,25 @@ type meters struct {
 // share gives m the rule for the fleet as it now stands, and reports a change.
 // Next is the serial of the next permit.
 func (ms *meters) share(now meter.Now, m *limit, next uint64) (changed bool) {
-	var member meter.Member
-	member, m.ruleUntil = ms.fleet.view.Member(now.Mono, m.quota.Span())
-	linked := ms.linkedTo(m, member.Size)
-	if m.rule != nil && m.rule.Member == member && m.rule.Quota == m.quota && slices.Equal(m.linked, linked) {
-		return false
+	member, until := ms.fleet.view.Member(now.Mono, m.quota.Span())
+	ms.reshareAt = min(ms.reshareAt, until)
+	old, linked := m.rule, ms.linkedTo(m, member.Size)
+	if changed = old == nil || old.Member != member || old.Quota != m.quota || !slices.Equal(m.linked, linked); changed {
+		m.rule, m.linked, m.unchangedFrom = meter.NewRule(m.quota, member, linked...), linked, next
 	}
-	m.rule, m.linked, m.unchangedFrom = meter.NewRule(m.quota, member, linked...), linked, next
+	switch {
+	case m.rule.Silent:
+		m.silentUntil = until
+	case old == nil, !changed:
+	case old.Silent:
+		m.silentUntil = 0
+	default:
+		m.silentUntil = max(m.silentUntil, now.Mono+m.rule.Handover(old))
+	}
 	if m.sole != nil {
 		m.sole.followRule(now)
 	}
-	return true
+	return changed
 }
 
 // linkedTo returns the quotas whose turns must fit together with those of m: all
@@ -65,7 +73,6 @@ func (l *Limiter) reshareLocked(changed bool) {
 	ms.reshareAt, l.clock.needsWall = meter.Never, false
 	for _, m := range ms.limits {
 		changed = ms.share(now, m, l.stats.Admitted+1) || changed
-		ms.reshareAt = min(ms.reshareAt, m.ruleUntil)
 		staggers := rank > 0 && m.rule.Size > 1
 		l.clock.needsWall = l.clock.needsWall || m.rule.NeedsWall() || staggers
 	}

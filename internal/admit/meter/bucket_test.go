@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 )
 
-// The bucket's short cuts must never change its answers.
 func TestBucketAgreesWithPlainArithmetic(t *testing.T) {
 	for seed := range uint64(200) {
 		dice := rand.New(rand.NewPCG(seed, 0))
@@ -46,4 +46,27 @@ func TestABucketThatRefillsBeyondTheHorizonStillEmpties(t *testing.T) {
 		b.Take(0, 1)
 	}
 	require.Equal(t, 100, taken)
+}
+
+func TestBucketAgreesWithXTime(t *testing.T) {
+	for seed := range uint64(200) {
+		dice := rand.New(rand.NewPCG(seed, 1))
+		perSecond, burst, began := 0.01+100*dice.Float64(), 4+dice.IntN(20), time.Now()
+		peer := rate.NewLimiter(rate.Limit(perSecond), burst)
+		var b Bucket
+		var now time.Duration
+		b.Tune(now, perSecond, float64(burst))
+		for step := range 500 {
+			if step%100 == 99 {
+				perSecond = 0.01 + 100*dice.Float64()
+				peer.SetLimitAt(began.Add(now), rate.Limit(perSecond))
+				b.Tune(now, perSecond, float64(burst))
+			}
+			now += Seconds(dice.ExpFloat64() * 2 / perSecond)
+			cost := 1 + dice.IntN(4)
+			wait := peer.ReserveN(began.Add(now), cost).DelayFrom(began.Add(now))
+			require.InDelta(t, wait, b.ReadyAt(now, int64(cost), 0)-now, float64(time.Microsecond), "seed %d, step %d", seed, step)
+			b.Take(now, float64(cost))
+		}
+	}
 }

@@ -16,7 +16,7 @@ type turns struct{ cycle, phase, open time.Duration }
 func (q Quota) spacing(size int64) (slot, open time.Duration) {
 	switch span := q.Span(); {
 	case q.Kind == Bucketed && q.Burst < size:
-		refill := Seconds(span.Seconds() * float64(q.Burst) / float64(q.Units))
+		refill := q.refill()
 		open = refill / 20
 		slot = (refill+open)/time.Duration(q.Burst) + 1
 	case q.Kind.windowed() && q.Units < size:
@@ -82,4 +82,21 @@ func (t turns) next(now Now, at time.Duration) time.Duration {
 		return at
 	}
 	return at + wait
+}
+
+// Handover is how long to send nothing when r replaces old, if their turns differ.
+// The calls that other instances sent in the old turns must first have run out.
+func (r *Rule) Handover(old *Rule) time.Duration {
+	switch {
+	case r.turns == old.turns:
+		return 0
+	case r.Kind == Bucketed:
+		return max(r.refill(), old.refill())
+	}
+	return max(r.span, old.span)
+}
+
+// refill is the time in which the whole fleet's bucket fills.
+func (q Quota) refill() time.Duration {
+	return Seconds(q.Span().Seconds() * float64(q.Burst) / float64(q.Units))
 }
