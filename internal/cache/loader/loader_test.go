@@ -126,3 +126,16 @@ func TestNothingIsLeftOnceIdle(t *testing.T) {
 		})
 	}
 }
+
+func TestABatchWithAStalePermitSendsNothingYet(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLoader(t, func(b *batch) { <-b.Context.Done() })
+		f := joinKey(t, l, 1, 0, time.Hour)
+		_, ok := f.batch.Send(func() bool { return false })
+		require.False(t, ok)
+		require.False(t, l.Progress(f).Sent)
+		keys, _ := f.batch.Send(fresh)
+		require.Equal(t, []int{1}, keys)
+		require.EqualValues(t, 1, l.Counts().Loads)
+	})
+}

@@ -101,3 +101,23 @@ func TestAClosedTableIsEmptyAndSilent(t *testing.T) {
 	require.Nil(t, s.Peek(1))
 	require.Len(t, mirror, 1)
 }
+
+// Ristretto drops some of what it is told, so this watches the overflow, which drops nothing.
+func TestReadsFromTheFrontKeepAnEntryInItsPlace(t *testing.T) {
+	s, _ := mirrored(t, 100)
+	plant := func(key int) {
+		e := &entry{Key: key, Cost: 1, hash: maphash.Comparable(s.seed, key)}
+		s.count(e, 1)
+		s.front.replace(e.hash, nil, e)
+		s.enterOverflow(e)
+	}
+	plant(0)
+	for key := 1; key < 100; key++ {
+		plant(key)
+		for range toldOneIn {
+			_, hit := s.Read(0, 0, time.Hour)
+			require.True(t, hit, "after %d newer entries", key)
+		}
+	}
+	require.Nil(t, s.Peek(1), "one that nobody reads is pushed out")
+}
