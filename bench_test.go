@@ -211,3 +211,33 @@ func awaitWaiters(g *sluice.Guard, n int) {
 		time.Sleep(10 * time.Millisecond)
 	}
 }
+
+// BenchmarkDrain reports what it costs to drain 3,000 waiters of one account that are
+// each on an endpoint of their own, as a ratio to the cost on one endpoint. Each
+// refund lets the next one go, so no time is spent asleep.
+func BenchmarkDrain(b *testing.B) {
+	const waiters = 3000
+	drain := func(endpoints int) time.Duration {
+		g := newGuard(b, sluice.Config{MaxWait: 1e4 * time.Hour, Limits: []sluice.Limit{{Quota: 1, Per: time.Hour, By: sluice.ByAccount}}})
+		var callers sync.WaitGroup
+		start := make(chan struct{})
+		for i := range waiters + 1 {
+			callers.Go(func() {
+				_, _ = sluice.Do(b.Context(), g, sluice.Call{Endpoint: strconv.Itoa(i % endpoints)}, func(context.Context) (int, error) {
+					<-start
+					return 0, sluice.NotSent(context.Canceled)
+				})
+			})
+		}
+		awaitWaiters(g, waiters)
+		began := time.Now()
+		close(start)
+		callers.Wait()
+		return time.Since(began)
+	}
+	var one, many time.Duration
+	for b.Loop() {
+		one, many = one+drain(1), many+drain(waiters+1)
+	}
+	b.ReportMetric(float64(many)/float64(one), "ratio")
+}

@@ -160,3 +160,22 @@ func TestARedirectedPathIsNoEndpoint(t *testing.T) {
 		assert.Equal(t, "/users/{id}/", endpoint, method)
 	}
 }
+
+func TestMiddlewareForgetsIdleClientsBeforeItRefusesANewOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := limited(t, sluice.Limit{Quota: 100, Per: time.Minute, By: sluice.ByAccount}, sluicehttp.MiddlewareConfig{}, welcome)
+		req, addr, refused := httptest.NewRequest(http.MethodGet, "/", nil), netip.MustParseAddr("10.0.0.0"), 0
+		for range 1400 { // 1,500 new addresses a second, until the table has been full for over a window
+			for range 150 {
+				addr = addr.Next()
+				req.RemoteAddr = netip.AddrPortFrom(addr, 1).String()
+				w := httptest.NewRecorder()
+				if h.ServeHTTP(w, req); w.Code != http.StatusOK {
+					refused++
+				}
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		assert.Zero(t, refused)
+	})
+}

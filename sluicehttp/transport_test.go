@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -475,4 +477,42 @@ func TestTrailersSetWhileTheBodyIsReadAreSent(t *testing.T) {
 	}()
 	require.NoError(t, r.try(req).err)
 	assert.Equal(t, "42", r.seen()[0].Trailer.Get("Checksum"))
+}
+
+func TestASignThatStallsBunchesNoRequests(t *testing.T) {
+	for name, cache := range map[string]sluicehttp.CacheConfig{"plain": {}, "cached": cacheAll(minute)} {
+		inBubble(t, name, func(t *testing.T) {
+			renewed := time.Now().Add(3 * time.Second)
+			cache.Identity = func(*sluicehttp.Request) string { return "" }
+			var mu sync.Mutex
+			perSecond := map[int64]int{}
+			r := newRig(t, sluice.Config{Limits: []sluice.Limit{{Quota: 20, Per: time.Second}}}, sluicehttp.Config{
+				Cache: cache, Sign: func(*sluicehttp.Request) error { time.Sleep(max(time.Until(renewed), 0)); return nil },
+			}, func(visit) reply {
+				mu.Lock()
+				defer mu.Unlock()
+				perSecond[time.Now().Unix()]++
+				return says(200, "ok")
+			})
+			var callers sync.WaitGroup
+			for i := range 80 {
+				callers.Go(func() { assert.Equal(t, "ok", r.get(fmt.Sprint("/", i)).body) })
+			}
+			callers.Wait()
+			assert.LessOrEqual(t, slices.Max(slices.Collect(maps.Values(perSecond))), 20)
+		})
+	}
+}
+
+func TestASignThatIsAlwaysSlowStillSends(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		signed := 0
+		r := newRig(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Kind: sluice.Daily}}}, sluicehttp.Config{
+			Sign: func(*sluicehttp.Request) error { signed++; time.Sleep(time.Second); return nil },
+		}, inTurn(says(200, "ok")))
+		assert.Equal(t, "ok", r.send("POST /orders", "one order").body)
+		assert.Equal(t, 2, signed)
+		require.Len(t, r.seen(), 1)
+		assert.Equal(t, "one order", r.seen()[0].body)
+	})
 }

@@ -2,6 +2,7 @@ package test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -179,5 +180,46 @@ func TestOneAccountsThrottlesShutOutNoOther(t *testing.T) {
 
 		time.Sleep(time.Second)
 		assert.NoError(t, do(t.Context(), g, greedy, succeed))
+	})
+}
+
+func TestAnotherGuardsRefusalIsNoFailureOfTheProvider(t *testing.T) {
+	for reason, prepare := range map[sluice.Reason]func(*testing.T) *sluice.Guard{
+		sluice.ReasonLimited: func(t *testing.T) *sluice.Guard { return busyGuard(t) },
+		sluice.ReasonExhausted: func(t *testing.T) *sluice.Guard {
+			g := newGuard(t, sluice.Config{Limits: dailyLimit(1)})
+			spendAll(g, sluice.Call{})
+			return g
+		},
+		sluice.ReasonBreakerOpen: func(t *testing.T) *sluice.Guard {
+			g := touchyGuard(t, sluice.Config{})
+			failTimes(t, g, 3, sluice.Call{}, errDown)
+			return g
+		},
+		sluice.ReasonClosed: func(t *testing.T) *sluice.Guard {
+			g := newGuard(t, sluice.Config{})
+			require.NoError(t, g.Close())
+			return g
+		},
+	} {
+		cacheCase(t, string(reason), func(t *testing.T) {
+			outer := touchyGuard(t, sluice.Config{})
+			refused := fmt.Errorf("fetching a token: %w", do(t.Context(), prepare(t), sluice.Call{MaxWait: sluice.NoWait}, succeed))
+			failTimes(t, outer, 10, sluice.Call{}, refused)
+			failTimes(t, outer, 10, sluice.Call{}, sluice.Mark(refused, sluice.Verdict{}))
+			assert.Empty(t, outer.Stats().Breakers)
+			assert.GreaterOrEqual(t, errorOf(t, do(t.Context(), outer, sluice.Call{}, failWith(refused))).RetryAfter, errorOf(t, refused).RetryAfter)
+			assert.Equal(t, reason, sluice.Refusal(refused).Reason)
+			assert.Nil(t, sluice.Refusal(sluice.Permanent(refused)))
+		})
+	}
+
+	cacheCase(t, "but its provider's failure is one", func(t *testing.T) {
+		outer := touchyGuard(t, sluice.Config{})
+		failed := do(t.Context(), touchyGuard(t, sluice.Config{}), sluice.Call{}, failWith(errDown))
+		assert.Nil(t, sluice.Refusal(failed))
+		assert.Nil(t, sluice.Refusal(nil))
+		failTimes(t, outer, 3, sluice.Call{}, failed)
+		assert.ErrorIs(t, do(t.Context(), outer, sluice.Call{}, succeed), sluice.ErrBreakerOpen)
 	})
 }

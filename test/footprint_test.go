@@ -145,3 +145,30 @@ func TestEndlessNamesKeepStateBounded(t *testing.T) {
 		assert.Less(t, size, 256<<10)
 	})
 }
+
+func TestARefusalByAllowAllocatesNothing(t *testing.T) {
+	g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Per: time.Hour}}})
+	spendAll(g, sluice.Call{})
+	assert.Zero(t, testing.AllocsPerRun(1000, func() { g.Allow(sluice.Call{}) }))
+}
+
+func TestAFullTableFindsItsOneIdleAccount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{MaxScopes: 100, Limits: []sluice.Limit{{Quota: 10, Burst: 10, Per: time.Minute, Kind: sluice.Bucket, By: sluice.ByAccount}}})
+		for i := range 100 {
+			spendSome(t, g, sluice.Call{Account: strconv.Itoa(i), Cost: min(1+9*(i^57), 10)}, 1)
+		}
+		newcomer := func(name string) error { return g.Wait(t.Context(), sluice.Call{Account: name}) }
+		assert.Equal(t, "MaxScopes", errorOf(t, newcomer("a")).Limit)
+		time.Sleep(8 * time.Second)
+		assert.NoError(t, newcomer("a"))
+		assert.Error(t, newcomer("b"))
+
+		s := g.Settings()
+		s.Limits[0].Quota = 6000
+		require.NoError(t, g.Update(s))
+		assert.Error(t, newcomer("b"))
+		time.Sleep(time.Second)
+		assert.NoError(t, newcomer("b"), "a faster rule frees them sooner")
+	})
+}

@@ -163,3 +163,17 @@ func TestAFullLineShedsTheLowestPriority(t *testing.T) {
 		assert.NoError(t, <-older)
 	})
 }
+
+func TestOnlyARefusalForWantOfASlotSaysSo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{MaxInFlight: 1, Limits: []sluice.Limit{{Name: "MaxInFlight", Quota: 1, Per: time.Second}}})
+		refusal := func() *sluice.Error {
+			return errorOf(t, do(t.Context(), g, sluice.Call{MaxWait: sluice.NoWait}, succeed))
+		}
+		finish := heldCall(t.Context(), g)
+		assert.False(t, refusal().NoSlot)
+		time.Sleep(2 * time.Second)
+		assert.True(t, refusal().NoSlot)
+		assert.NoError(t, finish(nil))
+	})
+}

@@ -238,3 +238,19 @@ func TestPanicWhileOpeningReachesTheCaller(t *testing.T) {
 	assert.PanicsWithValue(t, "boom", func() { _ = streaming(t.Context(), client) })
 	assert.Zero(t, g.Stats().InFlight)
 }
+
+func TestALaterGuardsRefusalIsNoThrottle(t *testing.T) {
+	bothKinds(t, func(t *testing.T, call caller) {
+		outer := newGuard(t, sluice.Config{Retry: sluice.RetryConfig{Attempts: 1}, Breaker: sluice.BreakerConfig{Failures: 1}})
+		inner := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Kind: sluice.Monthly}}})
+		require.NoError(t, inner.Wait(t.Context(), sluice.Call{}))
+		client := connect(t, script(), outer, sluicegrpc.Config{}, guardedBy(inner, sluicegrpc.Config{})...)
+		for range 3 {
+			err := call(t.Context(), client)
+			assert.Equal(t, codes.ResourceExhausted, status.Code(err))
+			assert.ErrorIs(t, err, sluice.ErrExhausted)
+		}
+		assert.Zero(t, outer.Stats().Throttles)
+		assert.Empty(t, outer.Stats().Breakers)
+	})
+}

@@ -2,6 +2,8 @@ package test
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,7 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/testkit/fakestore"
 )
 
-// A call that finds its only limit's bucket full takes a shorter path, which must
+// A call that finds its only limit's bucket full is the cheapest to admit, and must
 // still heed everything else.
 func TestAFullBucketExcusesNothingElse(t *testing.T) {
 	now := sluice.Call{MaxWait: sluice.NoWait, Attempts: 1}
@@ -90,4 +92,53 @@ func TestAFullBucketKeepsToALearnedRate(t *testing.T) {
 		time.Sleep(13 * time.Millisecond) // the configured interval is 12.5 ms
 		require.Zero(t, allowedNow(g, sluice.Call{}))
 	})
+}
+
+// Like calls in a row share one decision, which must end with whatever would change it.
+func TestLikeCallsInARow(t *testing.T) {
+	start := func(t *testing.T) (*sluice.Guard, sluice.Call) {
+		g := touchyGuard(t, sluice.Config{Limits: []sluice.Limit{
+			{Quota: 100, Burst: 100, Per: time.Second}, {Quota: 30, Burst: 1000, Per: time.Second, By: sluice.ByAccount},
+		}})
+		call := sluice.Call{Endpoint: "orders", Account: "a", Cost: 2, MaxWait: sluice.NoWait}
+		for range 5 {
+			require.NoError(t, do(t.Context(), g, call, succeed))
+		}
+		return g, call
+	}
+	cacheCase(t, "are counted, and stop at the narrowest limit", func(t *testing.T) {
+		g, call := start(t)
+		s := g.Stats()
+		require.Equal(t, []uint64{5, 5, 10, 10, 0}, []uint64{s.Calls, s.Admitted, s.Limits[0].Spent, s.Accounts[0].Units, uint64(s.InFlight)})
+		require.Equal(t, 10, spendAll(g, call))
+		call.Account = "b"
+		require.Equal(t, 15, spendAll(g, call))
+	})
+	cacheCase(t, "are charged as of when they left", func(t *testing.T) {
+		g, call := start(t)
+		time.Sleep(1250 * time.Millisecond)
+		require.Equal(t, 15, spendAll(g, call))
+	})
+	cacheCase(t, "heed a pause", func(t *testing.T) {
+		g, call := start(t)
+		throttleOnce(t, g, call, sluice.Verdict{})
+		require.ErrorIs(t, do(t.Context(), g, call, succeed), sluice.ErrLimited)
+	})
+	cacheCase(t, "heed Close", func(t *testing.T) {
+		g, call := start(t)
+		require.NoError(t, g.Close())
+		require.ErrorIs(t, do(t.Context(), g, call, succeed), sluice.ErrClosed)
+	})
+}
+
+func TestLikeCallsFromManyGoroutinesTakeExactlyTheQuota(t *testing.T) {
+	g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 50_000, Burst: 50_000, Per: time.Hour}}})
+	var allowed atomic.Int64
+	var callers sync.WaitGroup
+	for range 4 {
+		callers.Go(func() { allowed.Add(int64(spendAll(g, sluice.Call{}))) })
+	}
+	callers.Wait()
+	require.EqualValues(t, 50_000, allowed.Load())
+	require.EqualValues(t, 50_004, g.Stats().Calls)
 }
