@@ -184,12 +184,13 @@ func pastWaiters(b *testing.B, n int) func(int) {
 func fromTheLine(b *testing.B, n int) func(int) {
 	g := newGuard(b, sluice.Config{MaxWaiters: n, MaxWait: time.Hour, MaxInFlight: 1, Limits: vastLimits["sliding"]})
 	turn := make(chan struct{})
-	serve := func(ctx context.Context) (none struct{}, _ error) {
+	serve := func(ctx context.Context) (served bool, _ error) {
 		select {
 		case <-turn:
+			return true, nil
 		case <-ctx.Done():
+			return false, ctx.Err()
 		}
-		return none, ctx.Err()
 	}
 	for range n + 1 {
 		go func() {

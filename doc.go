@@ -30,8 +30,8 @@
 // # Running it
 //
 // [Guard.Stats], [Config.OnEvent] and [Config.Logger] show why calls wait.
-// [Guard.Update] changes the limits while they do. A [Store] keeps long quotas
-// and cached values across restarts.
+// [Guard.Update] changes the limits while they do. A [Store] keeps what the limits
+// have spent, and cached values, across restarts.
 //
 // # Other packages
 //

@@ -95,6 +95,35 @@ func ExampleError() {
 	// Output: throttled - come back in 30m0s
 }
 
+func ExampleNotSent() {
+	g, err := sluice.New(sluice.Config{Limits: []sluice.Limit{{Name: "hour", Quota: 1, Per: time.Hour}}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer g.Close()
+
+	for _, token := range []string{"", "valid", "valid"} {
+		reply, err := sluice.Do(context.Background(), g, sluice.Call{}, func(context.Context) (string, error) {
+			if token == "" {
+				return "", sluice.NotSent(errors.New("no token")) // so the hour's one call is not spent
+			}
+			return "sent", nil
+		})
+		switch refusal := sluice.Refusal(err); {
+		case refusal != nil:
+			fmt.Println("refused by", refusal.Limit)
+		case err != nil:
+			fmt.Println(err)
+		default:
+			fmt.Println(reply)
+		}
+	}
+	// Output:
+	// sluice: permanent: no token
+	// sent
+	// refused by hour
+}
+
 func ExampleGuard_Allow() {
 	g, err := sluice.New(sluice.Config{
 		Limits: []sluice.Limit{{Quota: 2, Per: time.Hour, Burst: 2, By: sluice.ByAccount}},

@@ -23,7 +23,7 @@ END {
 	}
 	for (group in total)
 		if (group != root && group != "mechanisms")
-			printf "%-24s %5.1f%%\n", substr(group, length(root) + 2), percent(group) | "sort"
+			printf "%-26s %5.1f%%\n", substr(group, length(root) + 2), percent(group) | "sort"
 	close("sort")
 	printf "Root package %.1f%%, mechanisms %.1f%%; each needs %d%%.\n", percent(root), percent("mechanisms"), min
 	exit (percent(root) < min || percent("mechanisms") < min)

@@ -128,7 +128,7 @@ func TestCloseOutlivesARelaysCancel(t *testing.T) {
 }
 
 // stubbornCache has loads that hang if their key is negative, whatever their context says.
-func stubbornCache(t *testing.T, config sluice.Config, hung *atomic.Int64) (*intCache, *sluice.Guard) {
+func stubbornCache(t *testing.T, config sluice.Config, hung *atomic.Int64) *intCache {
 	config.Retry.Attempts, config.Breaker.Failures = 1, 1_000_000
 	g := newGuard(t, config)
 	return openCache(t, g, intCacheConfig{LoadTimeout: time.Second, Load: func(_ context.Context, key int) (int, error) {
@@ -137,7 +137,7 @@ func stubbornCache(t *testing.T, config sluice.Config, hung *atomic.Int64) (*int
 			hang(t)()
 		}
 		return key, nil
-	}}), g
+	}})
 }
 
 func TestALoadThatHangs(t *testing.T) {
@@ -185,7 +185,7 @@ func TestALoadThatHangs(t *testing.T) {
 	})
 
 	cacheCase(t, "stops no refreshing", func(t *testing.T) {
-		c, _ := stubbornCache(t, sluice.Config{}, new(atomic.Int64))
+		c := stubbornCache(t, sluice.Config{}, new(atomic.Int64))
 		for key := range 40 {
 			require.NoError(t, c.KeepWarm(time.Millisecond, -1-key))
 		}
@@ -197,7 +197,7 @@ func TestALoadThatHangs(t *testing.T) {
 
 	cacheCase(t, "is one of a bounded number", func(t *testing.T) {
 		var hung atomic.Int64
-		c, _ := stubbornCache(t, sluice.Config{}, &hung)
+		c := stubbornCache(t, sluice.Config{}, &hung)
 		for key := range 4096 {
 			if key == 4095 {
 				mustGet(t, c, 1)

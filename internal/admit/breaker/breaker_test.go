@@ -55,8 +55,8 @@ func TestOnlyAnUnbrokenRunOpensIt(t *testing.T) {
 func TestEachFailedProbeDoublesTheCooldown(t *testing.T) {
 	r := newRig()
 	r.calls(Failure, Failure, Failure)
-	for _, seconds := range []time.Duration{1, 2, 4, 5, 5} {
-		require.Equal(t, seconds*time.Second, r.wait())
+	for _, seconds := range []int{1, 2, 4, 5, 5} {
+		require.Equal(t, time.Duration(seconds)*time.Second, r.wait())
 		r.now += r.wait()
 		require.Equal(t, HalfOpen, r.calls(Neutral), "a probe with no verdict makes way for another")
 		require.Equal(t, Open, r.calls(Failure))
