@@ -33,8 +33,9 @@ type CacheConfig[K comparable, V any] struct {
 	// asks for a permit. Critical keys do not linger. Default none.
 	Linger time.Duration
 	// LoadTimeout bounds each attempt to load. One that ignores its context is
-	// abandoned then, as a transient failure, and reported as an [EventFault]. While
-	// 4,096 of those still hang, new loads are shed. Default 30 seconds.
+	// abandoned then, as a transient failure, and reported as an [EventFault]. It no
+	// longer counts towards MaxInFlight. While 1,024 of those still hang, the keys that keep
+	// hanging are shed, and at 4,096 all loads are. Default 30 seconds.
 	LoadTimeout time.Duration
 	// CheckKey, if set, refuses junk keys before they cost quota.
 	CheckKey func(K) error

@@ -72,7 +72,7 @@ func (c *Cache[K, V]) refreshGroup(key K) (Call, bool) {
 }
 
 // A loadObserver is how a cache follows the call that loads its keys. That runs on a
-// goroutine of ours, so the guard may run none of the user's code on it.
+// goroutine of ours, where the user's code may run only under the batch's Watch.
 type loadObserver interface {
 	// verdict stands in for Classify, which the load has already asked.
 	verdict(error) Verdict
@@ -173,13 +173,17 @@ func (b *batchCall[K, V]) attempt(ctx context.Context) (none struct{}, _ error) 
 	// While the user's code runs, the permit belongs to a copy of b that can go on without it.
 	heir := *b
 	heir.x.load, b.x.holding = &heir, false
-	b.loader.Watch(ctx, func() { b.last = b.fetch(ctx, keys, b.attempts) }, func(cause error) {
+	b.batch.Watch(keys, b.config.LoadTimeout, func() { b.last = b.fetch(ctx, keys, b.attempts) }, func(cause error) {
 		heir.conclude(func() *Error { return heir.takeOver(cause) })
 	})
 	b.x.holding = true
 
 	if b.last.results != nil {
 		b.batch.Complete(b.last.results)
+	}
+	if isStale(b.last.err) { // the load says so itself
+		b.attempts--
+		b.batch.Retry(nil, 0)
 	}
 	return none, b.last.err
 }

@@ -131,6 +131,10 @@ func outerMark(err error) *markedError {
 	return nil
 }
 
+func isStale(err error) bool {
+	return outerMark(err) == ErrStalePermit //nolint:errorlint // only the outermost mark counts
+}
+
 func verdictOn(err error, classify func(error) Verdict) Verdict {
 	var v Verdict
 	var marked *markedError
@@ -196,7 +200,7 @@ func (x *execution) fail(err error) *failure {
 	if effects.BreakerChanged {
 		x.emitBreaker(effects)
 	}
-	return &failure{Error: e, stale: mark == ErrStalePermit, otherKey: effects.OtherKey} //nolint:errorlint // only the outermost mark counts
+	return &failure{Error: e, stale: isStale(err), otherKey: effects.OtherKey}
 }
 
 // interpret completes e from its verdict, and returns what the limiter should learn.

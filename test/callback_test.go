@@ -208,6 +208,28 @@ func TestALoadThatHangs(t *testing.T) {
 		assert.Equal(t, []string{"shed", "MaxLoads"}, []string{string(e.Reason), e.Limit})
 		assert.EqualValues(t, 4096, hung.Load())
 	})
+
+	cacheCase(t, "every time shuts out no other key", func(t *testing.T) {
+		var hung atomic.Int64
+		c := stubbornCache(t, sluice.Config{}, &hung)
+		for range 1024 {
+			require.ErrorIs(t, getError(t, c, -1), context.DeadlineExceeded)
+		}
+		assert.Equal(t, "MaxLoads", getError(t, c, -1).Limit)
+		require.NoError(t, c.KeepWarm(time.Second, -1))
+		passTime(time.Minute)
+		assert.EqualValues(t, 1024, hung.Load())
+		assert.Equal(t, 1, mustGet(t, c, 1).Value)
+	})
+
+	cacheCase(t, "past Retry.Timeout still has until LoadTimeout", func(t *testing.T) {
+		g := newGuard(t, sluice.Config{Retry: sluice.RetryConfig{Timeout: time.Second}})
+		c := openCache(t, g, intCacheConfig{Load: func(context.Context, int) (int, error) {
+			time.Sleep(4 * time.Second)
+			return 7, nil
+		}})
+		assert.Equal(t, 7, mustGet(t, c, 1).Value)
+	})
 }
 
 func TestALoadOutlivesItsHook(t *testing.T) {

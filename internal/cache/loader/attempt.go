@@ -54,9 +54,13 @@ func (b *Batch[K, G, V]) Send(fresh func() bool) (_ []K, ok bool) {
 		l.planLocked()
 	}
 	b.running, b.leavesAt, b.delay = true, 0, admit.Refusal{}
+	if b.shedHungLocked(); len(b.flights) == 0 {
+		return nil, true
+	}
 	keys := make([]K, len(b.flights))
 	for i, f := range b.flights {
 		keys[i], f.sent, f.sentAt = f.key, true, now
+		l.underWay[f.key]++
 		if f.readers == 0 {
 			l.counts.Refreshes++
 		}
@@ -71,12 +75,43 @@ const (
 	heedWithin = 20 * time.Millisecond
 	// maxAbandoned is the number of hung loads at which no more are started.
 	maxAbandoned = 4096
+	// From a quarter of that, a key with hungPerKey loads under way gets no more, so that
+	// a few keys that always hang cannot use up the bound.
+	hungPerKey = 8
 )
 
-// Watch runs the user's part of an attempt, on the batch's goroutine. If that crashes
-// or does not heed ctx, Watch never returns, and heir must go on with the batch.
-func (l *Loader[K, G, V]) Watch(ctx context.Context, load func(), heir func(error)) {
-	l.Running.Watch(ctx, heedWithin, "a load", load, heir)
+func (b *Batch[K, G, V]) shedHungLocked() {
+	l := b.loader
+	if l.Running.Abandoned() < maxAbandoned/4 {
+		return
+	}
+	for _, f := range slices.Backward(slices.Clone(b.flights)) {
+		if l.underWay[f.key] >= hungPerKey {
+			f.sent = true // so that its refreshes back off
+			l.finishLocked(f, Result[K, V]{Err: ErrFull})
+		}
+	}
+	l.planLocked()
+}
+
+// Watch runs the user's part of an attempt at the keys that Send gave, on the batch's
+// goroutine. If that crashes or outlasts the timeout, Watch never returns, and heir must
+// go on with the batch.
+func (b *Batch[K, G, V]) Watch(keys []K, timeout time.Duration, load func(), heir func(error)) {
+	ctx, cancel := context.WithTimeout(b.Context, timeout)
+	defer cancel()
+	defer b.loader.returned(keys)
+	b.loader.Running.Watch(ctx, heedWithin, "a load", load, heir)
+}
+
+func (l *Loader[K, G, V]) returned(keys []K) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, key := range keys {
+		if l.underWay[key]--; l.underWay[key] == 0 {
+			delete(l.underWay, key)
+		}
+	}
 }
 
 // Choked reports whether so many abandoned loads still hang that no more may start.

@@ -97,7 +97,7 @@ func (f *Flight[K, G, V]) notify() {
 }
 
 // newFlightLocked takes the key's new readers from any other flight. That one may still
-// storeLocked its value if it ends first, or overlapping loads would never store any.
+// store its value if it ends first, or overlapping loads would never store any.
 func (l *Loader[K, G, V]) newFlightLocked(ctx context.Context, key K) *Flight[K, G, V] {
 	f := &Flight[K, G, V]{key: key, ctx: ctx, older: l.flights[key]}
 	l.flights[key] = f

@@ -61,6 +61,8 @@ type Loader[K, G comparable, V any] struct {
 	loading int                    // these and the superseded ones
 	groups  map[G]*group[K, G, V]
 	batches map[*Batch[K, G, V]]struct{}
+	// underWay counts each key's loads that have not returned, abandoned ones included.
+	underWay map[K]int
 
 	tasks      map[K]*task[K, G, V]
 	warm       int
@@ -82,7 +84,7 @@ type Counts struct {
 func New[K, G comparable, V any](c Config[K, G, V]) *Loader[K, G, V] {
 	return &Loader[K, G, V]{
 		Config: c, flights: map[K]*Flight[K, G, V]{}, groups: map[G]*group[K, G, V]{},
-		batches: map[*Batch[K, G, V]]struct{}{}, tasks: map[K]*task[K, G, V]{},
+		batches: map[*Batch[K, G, V]]struct{}{}, underWay: map[K]int{}, tasks: map[K]*task[K, G, V]{},
 	}
 }
 
