@@ -11,10 +11,6 @@ import (
 	"github.com/sluice/sluice"
 )
 
-// staleAfter is how long a job may hold its permit while its start is being written.
-// Past that it takes another, or the jobs of one slow write would leave in one burst.
-const staleAfter = 25 * time.Millisecond
-
 // An attempt is one try at a job.
 type attempt struct {
 	job     record
@@ -111,7 +107,7 @@ func (q *Queue[T]) send(ctx context.Context, a *attempt, payload T, maxWait time
 			if !a.begin() {
 				return none, sluice.NotSent(a.fault)
 			}
-			if time.Since(permitted) > staleAfter {
+			if stale(q.guard, time.Since(permitted)) {
 				return none, sluice.ErrStalePermit
 			}
 		}
@@ -136,6 +132,7 @@ func (q *Queue[T]) handle(ctx context.Context, a *attempt, payload T) (err error
 		a.outcome = outcome{fate: handled}
 	} else if refusal := sluice.Refusal(err); refusal != nil && passes(refusal) {
 		a.outcome = postpone(&a.job, refusal.RetryAfter)
+		return sluice.Mark(err, sluice.Verdict{}) // it is not for Classify, which judges the provider
 	}
 	return err
 }

@@ -178,7 +178,7 @@ func (d *dispatcher) canStart(now time.Time) bool {
 		return false
 	}
 	// Permits that are taken while a write stalls would only go stale.
-	return len(d.starting) == 0 || now.Sub(d.starting[0].launched) < staleAfter
+	return len(d.starting) == 0 || !stale(d.guard, now.Sub(d.starting[0].launched))
 }
 
 // nap is the time until a delayed job is due or, if holds matter, one ends.

@@ -160,3 +160,33 @@ func TestAGuardsHookKillsNoJobAndStopsNoOther(t *testing.T) {
 		})
 	}
 }
+
+func TestWritesThatFitTheHeadroomCostNoRate(t *testing.T) {
+	for _, burst := range []int{1, 10} {
+		bubble(t, fmt.Sprint("burst ", burst), func(t *testing.T) {
+			store := fakestore.New()
+			r := newRig(t, sluice.Config{Limits: []sluice.Limit{{Quota: 100, Per: time.Second, Burst: burst}}}, Config[string]{Store: store})
+			for range 200 {
+				r.add(Job[string]{})
+			}
+			store.OnWrite(func() error { time.Sleep(30 * time.Millisecond); return nil })
+			r.start()
+			pass(2700 * time.Millisecond)
+			assert.Len(t, r.seen(), 200)
+			assert.LessOrEqual(t, r.peak(), 100)
+		})
+	}
+}
+
+func TestAnotherGuardsRefusalIsNotClassified(t *testing.T) {
+	inner := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Per: time.Hour}}})
+	inner.Allow(sluice.Call{})
+	r := newRig(t, sluice.Config{Classify: func(err error) sluice.Verdict {
+		t.Errorf("classified %v", err)
+		return sluice.Verdict{}
+	}}, Config[string]{Handle: func(ctx context.Context, _ string) error { return inner.Wait(ctx, sluice.Call{}) }})
+	_, done, err := r.TryNow(t.Context(), Job[string]{})
+	require.NoError(t, err)
+	assert.False(t, done)
+	assert.Len(t, r.seen(), 1)
+}
