@@ -110,7 +110,8 @@ func (g *Guard) Settings() Settings {
 // Update replaces the settings, whole or not at all. The change reaches the calls
 // that are waiting. A limit that keeps its Name keeps what it has spent, and may
 // not change its Kind or By. A share that grows because Instances falls does so
-// after [Partition.Settle] plus its window. Of two concurrent updates, the later
+// after [Partition.Settle] plus its window. A limit at which instances take turns is
+// silent for one window if those change. Of two concurrent updates, the later
 // replaces the earlier.
 func (g *Guard) Update(s Settings) error {
 	g.updating.Lock()

@@ -14,7 +14,7 @@ import (
 // will not help. Like [Guard.Wait], it applies the limits and pauses alone: no
 // breaker, retry or MaxInFlight. Since neither can tell which key was chosen,
 // use [Do] with [Config.Keys]. It blocks only when a limit must first be recorded
-// in [Config.Store]: for at most 250 ms, or 5 seconds if its window is over a minute.
+// in [Config.Store]: for at most 250 ms a write, or 5 seconds if its window is over a minute.
 func (g *Guard) Allow(call Call) (ok bool, retryAfter time.Duration) {
 	if err := call.validate(); err != nil {
 		g.limiter.CountCall()

@@ -160,8 +160,9 @@ type FleetStats struct {
 	Ready bool
 	// Weakened says that a share of a quota, or of a Bucket's burst, is below one
 	// call and the instances cannot take turns: their ranks are unknown, or each
-	// one's turn would come every 2 ms or less. The fleet keeps the average rate, but may
-	// exceed a window.
+	// one's turn would come every 2 ms or less. It also says that a call has cost more
+	// than this instance's share of a Bucket's burst. The fleet keeps the average rate,
+	// but may exceed a window.
 	Weakened bool
 	// Failing says that the latest discovery failed.
 	Failing bool

@@ -160,7 +160,7 @@ func (r *report) ownFindings() (found []finding) {
 		checkSetup, "The last known size stands, so new instances go uncounted."})
 	add(!r.Fleet.Ready && !r.Fleet.Failing, finding{false, "This instance is joining the fleet and sends nothing yet.",
 		wait, "It starts when the others have had time to make room."})
-	add(r.Fleet.Weakened, finding{false, "A share is below one call and ranks are unknown or turns too short, so a window may overflow.",
+	add(r.Fleet.Weakened, finding{false, "A share is below one call, and ranks are unknown or turns cannot make up for it, so a window may overflow.",
 		checkSetup, "Give each instance a Rank, raise a Bucket's Burst, or run fewer."})
 	add(r.recent(sluice.ReasonStore) > 0, finding{true, "Calls were refused because their spending could not be stored.",
 		checkSetup, "Look at the disk's free space and the log."})

@@ -103,3 +103,17 @@ func TestWarmingAMillionKeysBunchesNoLoads(t *testing.T) {
 	t.Logf("at most %d loads began in one second", o.peak(time.Second))
 	assert.LessOrEqual(t, o.peak(time.Second), 100)
 }
+
+func TestACallThatWasNotSentKeepsItsPartOfAReportedBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, critical := newGuard(t, sluice.Config{}), sluice.Call{Priority: sluice.Critical}
+		require.NoError(t, do(t.Context(), g, critical, func(ctx context.Context) error {
+			g.Observe(ctx, critical, sluice.Allowance{Quota: 100, Remaining: 3, Reset: time.Hour, Scope: sluice.ScopeApp})
+			return nil
+		}))
+		for range 5 {
+			require.ErrorIs(t, do(t.Context(), g, critical, failWith(sluice.NotSent(errDown))), errDown)
+		}
+		assert.Equal(t, 3, spendAll(g, critical))
+	})
+}

@@ -2,9 +2,12 @@ package test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -130,5 +133,67 @@ func TestAStoreThatHangsCostsNoCallItsShortDeadline(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 		defer cancel()
 		assert.NoError(t, g.Wait(ctx, sluice.Call{}))
+	})
+}
+
+func TestOneFailedWriteRefusesNoLaterCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var failed atomic.Bool
+		g := minuteGuard(t, fakestore.New().OnWrite(func() error {
+			if time.Sleep(10 * time.Millisecond); !failed.Swap(true) {
+				return errDiskFull
+			}
+			return nil
+		}), sluice.Sliding, sluice.ByAccount)
+		light := lineUp(t.Context(), g, sluice.Call{Account: "light"})
+		heavy := lineUp(t.Context(), g, sluice.Call{Account: "heavy", Cost: 40}) // its write is queued, and succeeds
+		passTime(100 * time.Millisecond)
+		require.NoError(t, errors.Join(<-light, <-heavy))
+		assert.NoError(t, g.Wait(t.Context(), sluice.Call{Account: "light"}))
+	})
+}
+
+func TestAStoreThatHangsKeepsNoIdleAccountRemembered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stuck := hang(t)
+		g := newGuard(t, sluice.Config{
+			Limits:    []sluice.Limit{{Quota: 4, Burst: 4, Per: time.Second, By: sluice.ByAccount}},
+			MaxScopes: 5, Store: fakestore.New().OnWrite(func() error { stuck(); return nil }),
+		})
+		for account := range 20 {
+			spendSome(t, g, sluice.Call{Account: strconv.Itoa(account)}, 4)
+			time.Sleep(10 * time.Second)
+		}
+	})
+}
+
+func TestAFullLineShedsNoCallThatWaitsOnlyForAWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{
+			Limits:     []sluice.Limit{{Quota: 1000, Burst: 1000, Per: time.Second}},
+			MaxWaiters: 10, Store: slowStore(5 * time.Millisecond),
+		})
+		var callers sync.WaitGroup
+		for range 100 {
+			callers.Go(func() { assert.NoError(t, g.Wait(t.Context(), sluice.Call{})) })
+		}
+		callers.Wait()
+	})
+}
+
+func slowStore(write time.Duration) *fakestore.Store {
+	return fakestore.New().OnWrite(func() error { time.Sleep(write); return nil })
+}
+
+func TestAWriteThatOutlastsATurnCostsNoTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{
+			Limits: perSecond(1), Partition: sluice.Partition{Instances: 30, Rank: 7}, Store: slowStore(80 * time.Millisecond),
+		})
+		for range 5 {
+			began := time.Now()
+			require.NoError(t, g.Wait(t.Context(), sluice.Call{}))
+			assert.Less(t, time.Since(began), 40*time.Second, "one round of turns")
+		}
 	})
 }

@@ -225,3 +225,18 @@ func TestDegradedModeShedsAndServesFromCache(t *testing.T) {
 		assert.NoError(t, do(t.Context(), g, sluice.Call{Priority: sluice.Background}, succeed))
 	})
 }
+
+func TestALongerWindowHoldsForAnAccountThatWasIdleMeanwhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 10, Per: time.Minute, Burst: 10, By: sluice.ByAccount}}})
+		for range 10 {
+			spendSome(t, g, sluice.Call{}, 1)
+			time.Sleep(time.Millisecond)
+		}
+		s := g.Settings()
+		s.Limits[0].Per = time.Hour
+		require.NoError(t, g.Update(s))
+		time.Sleep(30 * time.Minute)
+		assert.Zero(t, spendAll(g, sluice.Call{}))
+	})
+}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/fakeprovider"
@@ -85,4 +86,40 @@ func TestTurnsAtSeveralLimitsFitTogether(t *testing.T) {
 func TestTurnsTooShortToTimeAreReportedAsWeakened(t *testing.T) {
 	guards, _ := rankedFleet(t, 2, 0.8, bucketOf(10_000, 1))
 	assert.True(t, guards[1].Stats().Fleet.Weakened)
+}
+
+func TestTurnsAtOneEndpointBarelySlowTheOthers(t *testing.T) {
+	for _, size := range []int{4, 6, 30} {
+		cacheCase(t, fmt.Sprint(size), func(t *testing.T) {
+			rare := bucketOf(9, 1)
+			rare.Endpoints = []string{"rare"}
+			g := newGuard(t, sluice.Config{Limits: []sluice.Limit{bucketOf(40, 1), rare}, Partition: sluice.Partition{Instances: size, Rank: 2}})
+			began := time.Now()
+			for range 100 {
+				require.NoError(t, g.Wait(t.Context(), sluice.Call{}))
+			}
+			assert.InEpsilon(t, 40*0.8/1.05/float64(size), 100/time.Since(began).Seconds(), 0.03)
+		})
+	}
+}
+
+func TestACallThatOverdrawsItsShareOfABurstIsReportedAsWeakened(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		guards, _ := rankedFleet(t, 4, 0.8, bucketOf(100, 8))
+		for cost := 1; cost <= 3; cost++ {
+			require.NoError(t, guards[0].Wait(t.Context(), sluice.Call{Cost: cost}))
+			assert.Equal(t, cost == 3, guards[0].Stats().Fleet.Weakened, "cost %d", cost)
+		}
+	})
+}
+
+func TestNewTurnsAreSilentForTheNewWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		guards, _ := rankedFleet(t, 4, 0.8, sluice.Limit{Quota: 2, Per: 24 * time.Hour})
+		s := guards[0].Settings()
+		s.Limits[0].Quota, s.Limits[0].Per = 1000, time.Second
+		require.NoError(t, guards[0].Update(s))
+		_, wait := guards[0].Allow(sluice.Call{})
+		assert.Equal(t, 1250*time.Millisecond, wait)
+	})
 }

@@ -54,7 +54,7 @@ var (
 	fleetSize     = gauge("fleet_size", "Instances known.")
 	fleetDivisor  = gauge("fleet_divisor", "Instances that the shares are worked out from.")
 	fleetReady    = gauge("fleet_ready", "1 once this instance may send.")
-	fleetWeakened = gauge("fleet_weakened", "1 while a share is below one call and the instances cannot take turns.")
+	fleetWeakened = gauge("fleet_weakened", "1 while a share is below one call and turns cannot make up for it.")
 	fleetFailing  = gauge("fleet_discovery_failing", "1 if the latest discovery failed.")
 
 	cacheEntries    = gauge("cache_entries", "Entries held.", "cache")

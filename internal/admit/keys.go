@@ -99,6 +99,9 @@ func (l *Limiter) otherKeyServesLocked(now meter.Now, p *grant) bool {
 	if len(l.keys) == 1 {
 		return false
 	}
+	if p.Handle != nil {
+		p.Priority = max(p.Priority, p.Handle.priority)
+	}
 	k := l.chooseKeyLocked(now, &p.Request)
 	return l.findRouteLocked(now, k, &p.Request) && k != p.key && now.Mono >= k.benchedUntil
 }

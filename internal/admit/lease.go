@@ -161,7 +161,7 @@ func (g *quotaGate) spendLease(now meter.Now, cost int64) {
 		if own.spent += cost; 2*(own.held.units-own.spent) < own.block() {
 			r.book.renew(now, own)
 		}
-	} else if timed, covers := g.timedLease(now, cost, 0); !covers || timed.held.until-now.Mono < leaseTerm/3 {
+	} else if timed, covers := g.timedLease(now, cost, 0); !covers || timed.held.until-now.Mono < r.book.cycle+leaseTerm/3 {
 		timed.await(now, cost, meter.Never)
 	}
 }
@@ -175,24 +175,25 @@ func (e *lease) block() int64 {
 // ask begins a write, and returns the record. Either the old record or the new may be
 // the one that a crash leaves, so the calls that go meanwhile must keep to both.
 func (e *lease) ask(now meter.Now) ledger.Entry {
-	rule, until := e.limit.rule, now.Wall+int64(leaseTerm)
+	term := leaseTerm + e.limit.records.book.cycle
+	rule, until := e.limit.rule, now.Wall+int64(term)
 	var saved meter.Lease
 	switch {
 	case e.gate == nil:
 		r := e.limit.records
 		r.widest = max(r.widest, rule.Half())
 		saved = meter.Lease{Units: r.widest, Until: until}
-		e.asked = terms{units: rule.Half(), until: now.Mono + leaseTerm}
-	case e.limit.records.counted:
+		e.asked = terms{units: rule.Half(), until: now.Mono + term}
+	case !e.timed():
 		saved.Units = max(e.block(), e.wanted)
 		// Those calls must also leave the waiter what it needs.
 		e.held.units = min(e.held.units, e.spent+saved.Units-e.wanted)
 		e.asked = terms{units: e.spent + saved.Units}
 	default:
 		saved = meter.Lease{Units: max(rule.Depth(), e.wanted), Pace: rule.Rate, Until: until}
-		e.asked = terms{units: saved.Units, until: now.Mono + leaseTerm, rule: rule}
+		e.asked = terms{units: saved.Units, until: now.Mono + term, rule: rule}
 	}
-	if !e.limit.records.counted {
+	if e.timed() {
 		e.held.units = min(e.held.units, e.asked.units)
 	}
 	e.queued, e.writing, e.stored, e.wanted = false, true, true, 0
@@ -222,6 +223,7 @@ func (e *lease) deletion() ledger.Entry {
 func (m *limit) exactEntries(now meter.Now) (entries []ledger.Entry) {
 	r := m.records
 	for _, g := range m.gates() {
+		g.followRule(now)
 		switch stored := g.lease != nil && g.lease.stored; {
 		case g.IdleAt(now) > now.Mono || stored && r.counted:
 			entries = append(entries, g.ownLease().entry(now, meter.Lease{}))
@@ -237,6 +239,8 @@ func (m *limit) exactEntries(now meter.Now) (entries []ledger.Entry) {
 	}
 	return entries
 }
+
+func (e *lease) timed() bool { return !e.limit.records.counted }
 
 func (e *lease) busy() bool { return e.queued || e.writing }
 

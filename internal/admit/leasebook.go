@@ -37,6 +37,9 @@ type leaseBook struct {
 	stalled bool  // the write under way has outlasted recordPatience
 	err     error // of the last write, if it failed
 	retryAt time.Duration
+	// cycle is the longest wait for a turn at a short limit. Timed leases run that much
+	// longer, or one that is written too late for a turn would lapse before the next.
+	cycle time.Duration
 }
 
 func (b *leaseBook) ailing() bool { return b.stalled || b.err != nil }
@@ -74,9 +77,10 @@ func (b *leaseBook) load(plans []LimitPlan) (map[ledger.Name]map[uint64]ledger.R
 	return saved, nil
 }
 
-// renew queues a write of e, unless one is on its way or the last has just failed.
+// renew queues a write of e, unless one is on its way or the last has just failed. A
+// timed lease does not queue behind a stall, where it would keep its gate from being forgotten.
 func (b *leaseBook) renew(now meter.Now, e *lease) {
-	if e.busy() || now.Mono < b.retryAt {
+	if e.busy() || now.Mono < b.retryAt || b.stalled && e.timed() {
 		return
 	}
 	e.queued, b.queue = true, append(b.queue, e)
@@ -132,15 +136,20 @@ func (l *Limiter) beginWrite() (leases []*lease, entries []ledger.Entry) {
 func (l *Limiter) writeStalled(leases []*lease) {
 	l.lock()
 	defer l.mu.Unlock()
-	l.leases.stalled = true
+	b := &l.leases
+	b.stalled = true
 	l.wakeLeasesLocked(leases)
+	b.queue = slices.DeleteFunc(b.queue, func(e *lease) bool {
+		e.queued = !e.timed()
+		return e.timed()
+	})
 }
 
 func (l *Limiter) endWrite(leases []*lease, err error) {
 	l.lock()
 	defer l.mu.Unlock()
 	b := &l.leases
-	if b.stalled, b.err = false, err; err != nil {
+	if b.stalled, b.err, b.retryAt = false, err, 0; err != nil {
 		b.retryAt = l.clock.now().Mono + retryWriteIn
 	}
 	for _, e := range leases {

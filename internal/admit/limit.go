@@ -32,6 +32,7 @@ type limit struct {
 	linked []meter.Quota // see meter.NewRule
 	// unchangedFrom is the first serial that was charged as the limit now stands.
 	unchangedFrom uint64
+	overdrawn     *meter.Rule // the latest that a call has overdrawn
 
 	records *records // nil without a ledger
 	usage   usage
@@ -145,7 +146,9 @@ func (g *quotaGate) await(now meter.Now, _ int64, due time.Duration) {
 }
 
 func (g *quotaGate) Charge(now meter.Now, cost int64, _ uint64) {
-	g.Meter.Charge(now, cost)
+	if g.Meter.Charge(now, cost); cost > 1 && g.Rule().Overdraws(cost) {
+		g.limit.overdrawn = g.Rule()
+	}
 	g.limit.usage.spent.Add(now.Mono, uint64(cost))
 	if g.learned != nil {
 		g.learned.Charge(now.Mono, cost, g.Rule().Rate)

@@ -9,7 +9,8 @@
 // One mutex guards all of this, and the clock is read inside it, so that no room
 // is judged by a time that has passed. Methods of Limiter that need it end in
 // Locked. The parts, and the packages below this one, have no locks of their own
-// and are used only under it. No code of the user's runs under it.
+// and are used only under it. The store is read and written outside it, and no code
+// of the user's runs under it.
 package admit
 
 import (

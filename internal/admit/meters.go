@@ -70,11 +70,14 @@ func (ms *meters) linkedTo(m *limit, size int64) (linked []meter.Quota) {
 func (l *Limiter) reshareLocked(changed bool) {
 	ms, now := &l.meters, l.clock.withWall()
 	_, rank, _ := ms.fleet.view.Latest()
-	ms.reshareAt, l.clock.needsWall = meter.Never, false
+	ms.reshareAt, l.clock.needsWall, l.leases.cycle = meter.Never, false, 0
 	for _, m := range ms.limits {
 		changed = ms.share(now, m, l.stats.Admitted+1) || changed
 		staggers := rank > 0 && m.rule.Size > 1
 		l.clock.needsWall = l.clock.needsWall || m.rule.NeedsWall() || staggers
+		if !long(m.quota) {
+			l.leases.cycle = max(l.leases.cycle, m.rule.Cycle())
+		}
 	}
 	if changed {
 		l.rerouteLocked(now, everyone)

@@ -117,10 +117,13 @@ func (l *Limiter) amendLocked(now meter.Now, p *grant, actual *meter.Cost) {
 	}
 	if refund := p.Cost[meter.Requests] - actual[meter.Requests]; refund > 0 {
 		for g := range l.learning.scopesOf(now, p.key.name, p.Endpoint, p.Account) {
+			if actual[meter.Requests] == 0 {
+				g.allowance.Refund()
+			}
 			if g.learned != nil {
 				g.learned.Refund(now.Mono, p.mono, refund)
-				l.waiting.Poke(g)
 			}
+			l.waiting.Poke(g)
 		}
 	}
 }

@@ -66,6 +66,7 @@ func (l *Limiter) Apply(p Plan) error {
 // configure sets all but m's rule and gates. Next is the serial of the next permit.
 func (m *limit) configure(p LimitPlan, book *leaseBook, next uint64) {
 	m.name, m.quota, m.unit, m.byAccount, m.byEndpoint = p.Name, p.Quota, p.Unit, p.ByAccount, p.ByEndpoint
+	m.quota.Narrow = len(p.Endpoints) > 0
 	if endpoints := slices.Sorted(slices.Values(p.Endpoints)); !slices.Equal(endpoints, m.endpoints) {
 		m.endpoints, m.unchangedFrom = endpoints, next
 	}

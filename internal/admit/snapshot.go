@@ -93,7 +93,7 @@ func (l *Limiter) fleetStateLocked(now meter.Now) FleetState {
 	size, rank, failing := l.meters.fleet.view.Latest()
 	f := FleetState{Size: int(size), Rank: int(rank), Divisor: int(size), Failing: failing, Ready: !l.closed && now.Mono >= l.meters.fleet.view.ReadyAt()}
 	for _, m := range l.meters.limits {
-		f.Divisor, f.Weakened = max(f.Divisor, int(m.rule.Size)), f.Weakened || m.rule.Weakened
+		f.Divisor, f.Weakened = max(f.Divisor, int(m.rule.Size)), f.Weakened || m.rule.Weakened || m.overdrawn == m.rule
 	}
 	return f
 }

@@ -136,6 +136,7 @@ func (l *Limiter) trim(m *limit) {
 		l.lock()
 		now := l.clock.now()
 		for _, g := range batch {
+			g.followRule(now) // whose window may be longer
 			if g.Trim(now); g.Bulky() && m.subjects.trimmer == nil && !l.closed {
 				l.meters.trimLater(m)
 			}

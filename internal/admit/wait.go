@@ -106,7 +106,9 @@ func (l *Limiter) join(t *ticket, patience time.Duration) (expected time.Duratio
 	if l.waiting.Len() > l.waiting.most {
 		last := l.waiting.Last().Client.(*ticket)
 		l.waiting.Remove(&last.Waiter)
-		last.refuse(Refusal{Cause: Shed, Scope: ScopeApp, Limit: "MaxWaiters", RetryAfter: max(f.At-now.Mono, time.Second)})
+		if !l.admitInHasteLocked(now, last) {
+			last.refuse(Refusal{Cause: Shed, Scope: ScopeApp, Limit: "MaxWaiters", RetryAfter: max(f.At-now.Mono, time.Second)})
+		}
 		l.dispatchLocked(now)
 	}
 	if !t.Waiting() {
@@ -152,17 +154,25 @@ func (l *Limiter) leave(t *ticket) {
 	}
 	l.waiting.Remove(&t.Waiter)
 	l.dispatchLocked(now)
-	switch r.hasty = true; {
+	switch {
 	case t.canceled():
 		t.refuse(Refusal{Cause: Canceled})
-	case l.passesLocked(now, t.key, r):
-		t.Admit(now)
+	case l.admitInHasteLocked(now, t):
 	case l.route.refusal.Cause != None:
 		t.refuse(l.route.refusal)
 	default:
 		f := l.forecastLocked(now, r, true)
 		t.refuse(f.tooLate(now))
 	}
+}
+
+// admitInHasteLocked admits a ticket that has left the line, if only a timed lease held it.
+func (l *Limiter) admitInHasteLocked(now meter.Now, t *ticket) (admitted bool) {
+	t.request.hasty = true
+	if admitted = l.passesLocked(now, t.key, &t.request); admitted {
+		t.Admit(now)
+	}
+	return admitted
 }
 
 func (t *ticket) canceled() bool {
@@ -191,13 +201,15 @@ func (t *ticket) Route(now meter.Now) ([]line.Step, bool) {
 }
 
 // Stopped implements line.Client. Leases come last, so if one stops the waiter
-// the rest are leases too, and one write can serve them all.
+// the rest are leases too, and one write can serve them all. Where instances take turns,
+// timed leases are written ahead, since a write could outlast the turn.
 func (t *ticket) Stopped(now meter.Now, rest []line.Step, due time.Duration) {
-	if _, onDisk := rest[0].Gate.(*lease); !onDisk {
-		rest = rest[:1]
-	}
-	for _, s := range rest {
-		s.Gate.(gate).await(now, s.Cost, due)
+	rest[0].Gate.(gate).await(now, rest[0].Cost, due)
+	_, onDisk := rest[0].Gate.(*lease)
+	for _, s := range rest[1:] {
+		if e, ok := s.Gate.(*lease); ok && (onDisk || e.timed() && t.limiter.leases.cycle > 0) {
+			e.await(now, s.Cost, due)
+		}
 	}
 }
 

@@ -52,12 +52,19 @@ func (a *Allowance) ReadyAt(now time.Duration, critical bool) time.Duration {
 	return max(now, a.lastSent+meter.Seconds((a.resetAt-a.lastSent).Seconds()/(a.left+1)))
 }
 
-// Charge records a call that leaves now. If it is awaited, Answered must follow.
-func (a *Allowance) Charge(now time.Duration, awaited bool) {
+// Charge records a call that leaves now. If it is an attempt, Answered must follow.
+func (a *Allowance) Charge(now time.Duration, attempt bool) {
 	a.left--
 	a.lastSent = now
-	if awaited {
+	if attempt {
 		a.unanswered++
+	}
+}
+
+// Refund takes back an attempt that was charged here and never left. Answered must still follow.
+func (a *Allowance) Refund() {
+	if a.unanswered > 0 {
+		a.left++
 	}
 }
 

@@ -33,7 +33,7 @@ type Forecast struct {
 	// At is the earliest that the call can leave, if nobody ahead gives up.
 	At time.Duration
 	// Bottleneck is the gate that sets At. One that cannot tell the time is the
-	// bottleneck only if no other delays the call. It is zero if none does.
+	// bottleneck only if no other delays the call. It is nil if none does.
 	Bottleneck Gate
 	Held       bool
 }

@@ -32,6 +32,8 @@ type Quota struct {
 	Location     *time.Location
 	Reserve      float64 // the fraction kept for critical calls
 	Utilization  float64
+	// Narrow says that it holds for some endpoints only.
+	Narrow bool
 }
 
 // Span is Per, stretched by the headroom.
@@ -120,6 +122,12 @@ func NewRule(q Quota, m Member, linked ...Quota) *Rule {
 		r.Silent = m.Unsettled && !r.Weakened
 	}
 	return r
+}
+
+// Overdraws reports whether a call of that cost draws on other instances' shares of a
+// bucket. Nothing keeps them from using those at the same moment.
+func (r *Rule) Overdraws(cost int64) bool {
+	return r.Kind == Bucketed && r.Size > 1 && cost > r.Depth()
 }
 
 // NeedsWall reports whether the rule reads Now.Wall.

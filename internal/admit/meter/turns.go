@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -30,7 +31,7 @@ func (q Quota) spacing(size int64) (slot, open time.Duration) {
 // come round faster than a timer can tell them apart.
 //
 // A call that also meets one of the linked quotas needs its turn at both at once,
-// and unrelated grids would seldom agree. So each grid is stretched until it
+// and unrelated grids would seldom agree. So the grids are stretched until each
 // divides the next slower one, and an instance owns the slot in which its slower
 // turn begins. Every instance works this out alike, from the quotas alone.
 func turnsFor(q Quota, m Member, linked []Quota) turns {
@@ -39,28 +40,44 @@ func turnsFor(q Quota, m Member, linked []Quota) turns {
 	if !timed(own) {
 		return turns{}
 	}
-	slots := []time.Duration{own}
-	for _, other := range linked {
-		if slot, _ := other.spacing(m.Size); timed(slot) {
-			slots = append(slots, slot)
-		}
-	}
-	slices.Sort(slots)
+	slotOf := func(q Quota) time.Duration { slot, _ := q.spacing(m.Size); return slot }
+	linked = slices.DeleteFunc(append(slices.Clone(linked), q), func(q Quota) bool { return !timed(slotOf(q)) })
+	slices.SortFunc(linked, func(a, b Quota) int { return cmp.Compare(slotOf(a), slotOf(b)) })
 
-	// parts counts the slots of a grid that make up one of the slowest.
-	slowest, parts, ownParts := slots[len(slots)-1], int64(1), int64(1)
-	for _, slot := range slices.Backward(slots) {
-		split := int64(slowest/slot) / parts
-		for !coprime(split, m.Size) { // or two ranks would own one slot
-			split--
+	// A slot of each grid is made of parts of the finest.
+	finest, parts, ownParts := slotOf(linked[0]), int64(1), int64(1)
+	for _, other := range linked {
+		slot := slotOf(other)
+		ratio := float64(slot) / float64(finest) / float64(parts)
+		fewer, more := coprimesAround(ratio, m.Size) // or two ranks would own one slot
+		// Stretching the faster grids costs nothing unless some calls meet them alone.
+		broad := slices.ContainsFunc(linked, func(q Quota) bool { return !q.Narrow && slotOf(q) == slot })
+		if !broad && float64(more)/ratio < ratio/float64(fewer) && slot*time.Duration(m.Size) < Horizon/time.Duration(more) {
+			parts *= more
+		} else {
+			parts *= fewer
+			finest = max(finest, (slot-1)/time.Duration(parts)+1)
 		}
-		if parts *= split; slot == own {
+		if slot == own {
 			ownParts = parts
 		}
 	}
-	finest := (slowest-1)/time.Duration(parts) + 1
-	slot := finest * time.Duration(parts/ownParts)
-	return turns{cycle: slot * time.Duration(m.Size), phase: slot * time.Duration((m.Rank-1)*(ownParts%m.Size)%m.Size), open: open}
+	slot := finest * time.Duration(ownParts)
+	return turns{cycle: slot * time.Duration(m.Size), phase: slot * time.Duration((m.Rank-1)*(parts/ownParts%m.Size)%m.Size), open: open}
+}
+
+// coprimesAround returns the nearest numbers either side of x that share no factor with n.
+// The lower is at least 1.
+func coprimesAround(x float64, n int64) (below, above int64) {
+	below = max(1, int64(x))
+	above = below + 1
+	for !coprime(below, n) {
+		below--
+	}
+	for !coprime(above, n) {
+		above++
+	}
+	return below, above
 }
 
 func coprime(a, b int64) bool {
@@ -84,6 +101,9 @@ func (t turns) next(now Now, at time.Duration) time.Duration {
 	return at + wait
 }
 
+// Cycle is the time in which every instance has a turn, or zero if they take none.
+func (r *Rule) Cycle() time.Duration { return r.turns.cycle }
+
 // Handover is how long to send nothing when r replaces old, if their turns differ.
 // The calls that other instances sent in the old turns must first have run out.
 func (r *Rule) Handover(old *Rule) time.Duration {
@@ -91,9 +111,9 @@ func (r *Rule) Handover(old *Rule) time.Duration {
 	case r.turns == old.turns:
 		return 0
 	case r.Kind == Bucketed:
-		return max(r.refill(), old.refill())
+		return r.refill()
 	}
-	return max(r.span, old.span)
+	return r.span
 }
 
 // refill is the time in which the whole fleet's bucket fills.

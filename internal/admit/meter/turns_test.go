@@ -13,7 +13,17 @@ func leaky(perSecond int64) Quota {
 }
 
 func TestLinkedTurnsBeginTogetherAndNoTwoRanksShareOne(t *testing.T) {
-	quotas := []Quota{leaky(7), leaky(30), leaky(31), leaky(200)}
+	for narrow := range 1 << 4 {
+		quotas := []Quota{leaky(7), leaky(30), leaky(31), leaky(200)}
+		for i := range quotas {
+			quotas[i].Narrow = narrow>>i&1 == 1
+		}
+		checkLinkedTurns(t, quotas)
+	}
+}
+
+// checkLinkedTurns takes the slowest quota first.
+func checkLinkedTurns(t *testing.T, quotas []Quota) {
 	for size := int64(2); size <= 12; size++ {
 		owners := make([]map[time.Duration]bool, len(quotas))
 		for rank := int64(1); rank <= size; rank++ {
