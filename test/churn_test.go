@@ -171,6 +171,7 @@ func TestChurnWithAnOutageAtAnyMoment(t *testing.T) {
 	for after := time.Duration(0); after <= churnSettle; after += 50 * time.Millisecond {
 		for name, outage := range map[string]func(context.Context) error{"fails": discoveryFails, "hangs": discoveryHangs} {
 			t.Run(fmt.Sprint(name, " after ", after), func(t *testing.T) {
+				t.Parallel()
 				synctest.Test(t, func(t *testing.T) {
 					f := newChurningFleet(t, 24, 3, true)
 					f.growTo(8)
@@ -248,6 +249,7 @@ func TestChurnAtRandomUpToAHundred(t *testing.T) {
 func TestChurnThatNeverSettles(t *testing.T) {
 	for seed := range uint64(churnSeeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
 				random := rand.New(rand.NewPCG(seed, 0))
 				f := newChurningFleet(t, 12, 2, true)
