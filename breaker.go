@@ -57,6 +57,6 @@ const (
 
 var breakerStates = [...]BreakerState{breaker.Closed: BreakerClosed, breaker.Open: BreakerOpen, breaker.HalfOpen: BreakerHalfOpen}
 
-func (x *execution) emitBreaker(e admit.Effects) {
-	x.emit(Event{Kind: EventBreaker, Call: x.call, Key: x.permit.Key(), Breaker: breakerStates[e.Breaker], RetryAfter: e.Cooldown})
+func (x *execution) emitBreaker(key string, e admit.Effects) {
+	x.emit(Event{Kind: EventBreaker, Call: x.call, Key: key, Breaker: breakerStates[e.Breaker], RetryAfter: e.Cooldown})
 }

@@ -222,7 +222,7 @@ func (c *Cache[K, V]) invalidateHere(key K) {
 	if c.config.ReloadAfter == 0 {
 		return
 	}
-	if group, _, err := c.callFor(key); err == nil && !c.loader.Reload(key, group, c.now()+c.config.ReloadAfter) {
+	if load, _, err := c.callFor(key); err == nil && !c.loader.Reload(key, load, c.now()+c.config.ReloadAfter) {
 		c.guard.fault(fmt.Errorf("cache %q: too many reloads are pending, so one was skipped", c.name()))
 	}
 }
@@ -237,11 +237,11 @@ func (c *Cache[K, V]) KeepWarm(every time.Duration, keys ...K) error {
 	}
 	grouped := make([]loader.Grouped[K, Call], len(keys))
 	for i, key := range keys {
-		group, _, err := c.callFor(key)
+		load, _, err := c.callFor(key)
 		if err != nil {
 			return err
 		}
-		grouped[i].Key, grouped[i].Group = key, group
+		grouped[i].Key, grouped[i].Load = key, load
 	}
 	switch err := c.loader.KeepWarm(every, grouped); {
 	case errors.Is(err, loader.ErrClosed):

@@ -16,7 +16,8 @@ type CacheConfig[K comparable, V any] struct {
 	// differ from that of the guard's other caches.
 	Name string
 	// Call describes each load. CallFor, if set, chooses it for each key instead.
-	// Only keys with the same Call, priority aside, share a batch.
+	// Only keys with the same Call, Priority and Units aside, share a batch. Units is
+	// the estimate for one key, and a batch is charged the sum.
 	Call    Call
 	CallFor func(K) Call
 

@@ -40,35 +40,40 @@ func equalsItself[K comparable](key K) bool {
 	return same == key
 }
 
-// callFor returns the Call that loads key, with its priority set apart, since
-// keys of all priorities travel together.
-func (c *Cache[K, V]) callFor(key K) (group Call, priority Priority, _ *Error) {
+// callFor returns the Call that loads key, with its priority and units set apart, since
+// keys that differ in those travel together.
+func (c *Cache[K, V]) callFor(key K) (load loader.Load[Call], priority Priority, _ *Error) {
 	if !equalsItself(key) {
-		return group, priority, invalid(errors.New("the key holds a NaN"))
+		return load, priority, invalid(errors.New("the key holds a NaN"))
 	}
 	if c.config.CheckKey != nil {
 		if err := c.config.CheckKey(key); err != nil {
-			return group, priority, invalid(err)
+			return load, priority, invalid(err)
 		}
 	}
-	group = c.config.Call
+	group := c.config.Call
 	if c.config.CallFor != nil {
 		group = c.config.CallFor(key)
 		if err := group.validate(); err != nil {
-			return Call{}, priority, invalid(err)
+			return load, priority, invalid(err)
 		}
 	}
-	priority, group.Priority = group.Priority, Normal
-	return group, priority, nil
+	if group.Units != (Units{}) {
+		load.Units = new(meter.Cost)
+		group.Units.describe(load.Units)
+	}
+	priority, group.Priority, group.Units = group.Priority, Normal, Units{}
+	load.Group = group
+	return load, priority, nil
 }
 
 // refreshGroup returns the Call that would refresh key, and whether one should.
-func (c *Cache[K, V]) refreshGroup(key K) (Call, bool) {
+func (c *Cache[K, V]) refreshGroup(key K) (loader.Load[Call], bool) {
 	if c.guard.settings.Load().Degraded {
-		return Call{}, false
+		return loader.Load[Call]{}, false
 	}
-	group, _, err := c.callFor(key)
-	return group, err == nil
+	load, _, err := c.callFor(key)
+	return load, err == nil
 }
 
 // A loadObserver is how a cache follows the call that loads its keys. That runs on a
@@ -76,7 +81,11 @@ func (c *Cache[K, V]) refreshGroup(key K) (Call, bool) {
 type loadObserver interface {
 	// verdict stands in for Classify, which the load has already asked.
 	verdict(error) Verdict
+	// servedSome reports whether an attempt that failed has brought some of its keys.
+	servedSome() bool
 	retrying(*failure)
+	// estimate sets the units of the next attempt, from the keys that are left.
+	estimate()
 }
 
 const (
@@ -152,6 +161,14 @@ func (b *batchCall[K, V]) verdict(err error) Verdict {
 	return verdictOn(err, func(error) Verdict { return b.last.verdict })
 }
 
+func (b *batchCall[K, V]) servedSome() bool { return len(b.last.results) > 0 }
+
+func (b *batchCall[K, V]) estimate() {
+	r := &b.x.request
+	r.Cost = meter.Cost{meter.Requests: r.Cost[meter.Requests]}
+	b.batch.Estimate(r)
+}
+
 func (b *batchCall[K, V]) retrying(f *failure) {
 	if f.otherKey {
 		b.batch.Retry(nil, 0)
@@ -161,7 +178,7 @@ func (b *batchCall[K, V]) retrying(f *failure) {
 }
 
 func (b *batchCall[K, V]) attempt(ctx context.Context) (none struct{}, _ error) {
-	keys, fresh := b.batch.Send(func() bool { return b.x.permit.Age() <= staleAfter || b.x.retakes >= staleRetakes })
+	keys, fresh := b.batch.Send(b.x.permit.Tab, func() bool { return b.x.permit.Age() <= staleAfter || b.x.retakes >= staleRetakes })
 	switch {
 	case !fresh:
 		return none, ErrStalePermit

@@ -18,9 +18,12 @@ type Call struct {
 	Endpoint string
 	// Account names the shop, user or tenant on whose behalf the call is made.
 	Account string
-	// Cost is the number of units that the call takes from each limit. It may
-	// exceed a limit's Burst, but not this instance's share. Default 1.
+	// Cost is the number of Requests that the call takes from each limit on them. It
+	// may exceed a limit's Burst, but not this instance's share. Default 1.
 	Cost int
+	// Units is the estimate that the limits on tokens and points are charged when the
+	// call leaves. It is bounded as Cost is, and [Correct] replaces it.
+	Units Units `json:",omitzero"`
 	// Priority orders the call among those waiting. Default Normal.
 	Priority Priority
 	// NonIdempotent forbids a retry after a failure that leaves it unknown
@@ -46,6 +49,8 @@ func (c *Call) validate() error {
 	switch {
 	case c.Cost < 0:
 		return fmt.Errorf("Call.Cost is %d; it must not be negative", c.Cost)
+	case c.Units.negative():
+		return fmt.Errorf("Call.Units is %+v; none may be negative", c.Units)
 	case c.Attempts < 0:
 		return fmt.Errorf("Call.Attempts is %d; it must not be negative", c.Attempts)
 	case !c.Priority.valid():
@@ -60,6 +65,9 @@ func (c *Call) validate() error {
 func (c *Call) describe(r *admit.Request) {
 	r.Endpoint, r.Account, r.Priority = c.Endpoint, c.Account, c.Priority.level()
 	r.Cost[meter.Requests] = int64(max(c.Cost, 1))
+	if c.Units != (Units{}) {
+		c.Units.describe(&r.Cost)
+	}
 }
 
 // Priority decides which waiting call leaves first, and which is shed first.

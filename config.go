@@ -42,7 +42,8 @@ type Config struct {
 	// MaxWaiters bounds the waiting line. A full line sheds the newest call of
 	// the lowest priority. Default 10,000.
 	MaxWaiters int
-	// MaxInFlight bounds the attempts that run at once. Default none.
+	// MaxInFlight bounds the guarded functions that run at once, on this instance. For
+	// a provider's limit on open calls, see [Concurrent]. Default none.
 	MaxInFlight int
 	// MaxScopes bounds the accounts or endpoints that one limit tracks at once.
 	// Idle ones are forgotten; while all are in use, calls for a new one are
@@ -109,7 +110,7 @@ func (g *Guard) Settings() Settings {
 
 // Update replaces the settings, whole or not at all. The change reaches the calls
 // that are waiting. A limit that keeps its Name keeps what it has spent, and may
-// not change its Kind or By. A share that grows because Instances falls does so
+// not change its Kind, By or Unit. A share that grows because Instances falls does so
 // after [Partition.Settle] plus its window. A limit at which instances take turns is
 // silent for one window if those change. Of two concurrent updates, the later
 // replaces the earlier.
@@ -128,6 +129,7 @@ func (g *Guard) Update(s Settings) error {
 	for name, l := range s.limits() {
 		was, ok := old[name]
 		bad.Require(!ok || was.Kind == l.Kind && was.By == l.By, "limit %q changes its Kind or By; give it a new Name", l.Name)
+		bad.Require(!ok || was.Unit == l.Unit, "limit %q changes its Unit; give it a new Name", l.Name)
 	}
 	if err := bad.Err("sluice"); err != nil {
 		return err
@@ -150,7 +152,7 @@ func (s *Settings) complete(f *check.Fields, partition string, discovered bool) 
 	f.Require(discovered || s.Rank <= max(s.Instances, 0), "%sRank is %d, but there are only %d Instances", partition, s.Rank, s.Instances)
 	f.Require(s.ShedBelow.valid(), "ShedBelow is %d; use Background, Normal or Critical", s.ShedBelow)
 	for _, l := range s.limits() {
-		f.Require(!l.Kind.Calendar() || l.Quota <= 0 || l.Quota >= s.Instances,
+		f.Require(meter.Kind(l.Kind).Paced() || l.Quota <= 0 || l.Quota >= s.Instances,
 			"limit %q has a Quota of %d, too little to split among %d Instances", l.Name, l.Quota, s.Instances)
 	}
 }
@@ -178,7 +180,7 @@ func (g *Guard) apply(s Settings) error {
 	}
 	for name, l := range s.limits() {
 		plan.Limits = append(plan.Limits, admit.LimitPlan{
-			Name: name, Endpoints: l.Endpoints, ByAccount: l.By&ByAccount != 0, ByEndpoint: l.By&ByEndpoint != 0,
+			Name: name, Unit: meter.Unit(l.Unit), Endpoints: l.Endpoints, ByAccount: l.By&ByAccount != 0, ByEndpoint: l.By&ByEndpoint != 0,
 			Quota: meter.Quota{
 				Kind: meter.Kind(l.Kind), Units: int64(l.Quota), Burst: int64(l.Burst), Per: l.Per,
 				Location: l.Location, Reserve: l.Reserve, Utilization: s.Utilization,

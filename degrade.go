@@ -34,7 +34,7 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 
 	wants := make([]loader.Want[K, Call, V], 0, len(keys))
 	for _, key := range keys {
-		group, priority, refused := r.admit(key)
+		load, priority, refused := r.admit(key)
 		var held *table.Entry[K, V]
 		if refused != nil {
 			held = r.held(key)
@@ -44,9 +44,9 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 			}
 		}
 		if refused == nil {
-			wants = append(wants, loader.Want[K, Call, V]{Key: key, Group: group, Priority: priority.level()})
+			wants = append(wants, loader.Want[K, Call, V]{Key: key, Load: load, Priority: priority.level()})
 		} else {
-			result, err := r.degrade(key, group, held, refused)
+			result, err := r.degrade(key, load.Group, held, refused)
 			answer(key, result, err)
 		}
 	}
@@ -65,8 +65,8 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 }
 
 // admit says how key is to be loaded, or why it is not to be.
-func (r *read[K, V]) admit(key K) (Call, Priority, *Error) {
-	group, priority, err := r.callFor(key)
+func (r *read[K, V]) admit(key K) (loader.Load[Call], Priority, *Error) {
+	load, priority, err := r.callFor(key)
 	switch priority = priorityIn(r.ctx, priority); {
 	case err != nil:
 		r.rejected.Add(1)
@@ -75,7 +75,7 @@ func (r *read[K, V]) admit(key K) (Call, Priority, *Error) {
 	case r.ctx.Err() != nil:
 		err = canceled(r.ctx.Err())
 	}
-	return group, priority, err
+	return load, priority, err
 }
 
 // held returns the entry that may stand in for a load of key, or nil.

@@ -58,9 +58,9 @@ type Error struct {
 	// RetryAfter is the earliest time worth coming back, or zero if waiting
 	// will not help.
 	RetryAfter time.Duration
-	// NoSlot says that the call was refused because too many are in flight. A slot
-	// frees whenever one of them ends, so RetryAfter is only a guess.
-	NoSlot bool
+	// NoSlot says that the call was refused by MaxInFlight or a Concurrent limit. A
+	// slot frees whenever a call ends, so RetryAfter is only a guess.
+	NoSlot bool `json:",omitzero"`
 	// Attempts is the number of times that the guarded function ran.
 	Attempts int
 	// Err is the provider's last error, or nil, and Verdict is what it meant.

@@ -105,8 +105,8 @@ func (x *execution) emit(e Event) {
 	}
 }
 
-func (x *execution) emitAttempt(kind EventKind, e *Error, wait time.Duration) {
-	x.emit(Event{Kind: kind, Call: x.call, Key: x.permit.Key(), Attempt: e.Attempts, Reason: e.Reason, RetryAfter: wait, Err: e.Err})
+func (x *execution) emitAttempt(kind EventKind, key string, e *Error, wait time.Duration) {
+	x.emit(Event{Kind: kind, Call: x.call, Key: key, Attempt: e.Attempts, Reason: e.Reason, RetryAfter: wait, Err: e.Err})
 }
 
 // refusalEvent describes a refusal, and says whether it is one that an operator needs.

@@ -124,12 +124,15 @@ func attempt[T any](x *execution, fn func(context.Context) (T, error)) (T, *fail
 		ctx, cancel = context.WithTimeout(ctx, x.timeout)
 		defer cancel()
 	}
+	if tab := x.permit.Tab; tab != nil {
+		ctx = tab.Attach(ctx)
+	}
 	value, err := fn(ctx)
 	if err != nil {
 		return value, x.fail(err)
 	}
-	if effects := x.finish(&admit.Outcome{Health: breaker.Success}); effects.BreakerChanged {
-		x.emitBreaker(effects)
+	if effects := x.finish(&admit.Outcome{Succeeded: true, Health: breaker.Success}); effects.BreakerChanged {
+		x.emitBreaker(x.permit.Key(), effects)
 	}
 	return value, nil
 }
@@ -169,6 +172,9 @@ func (x *execution) acquire() *Error {
 			g.limiter.CountCall()
 		}
 		return canceled(err)
+	}
+	if x.load != nil {
+		x.load.estimate()
 	}
 	var why admit.Refusal
 	if x.permit, x.holding = g.limiter.Acquire(x.ctx, &x.request, &why); x.holding {

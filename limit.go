@@ -15,12 +15,16 @@ type Limit struct {
 	// Name identifies the limit in errors, statistics, the Store and
 	// [Guard.Update]. It must be unique. Default "limit-1", "limit-2" and so on.
 	Name string
-	// Quota is the number of units allowed in each Per, day or month.
+	// Quota is the number of units allowed in each Per, day or month, or of calls
+	// open at once.
 	Quota int
-	// Per is the length of the window. Daily and Monthly limits have none.
+	// Unit is what Quota counts. Default Requests.
+	Unit Unit `json:",omitzero"`
+	// Per is the length of the window. Daily, Monthly and Concurrent limits have none.
 	Per time.Duration
 	// Burst is how many units may leave together after an idle spell. It is
-	// divided among the fleet, and does not apply to Daily and Monthly. Default 1.
+	// divided among the fleet, and needs a Per. Default 1 or, for tokens and points,
+	// a quarter of Quota, since a refund can fill no more than Burst.
 	Burst int
 	// Kind says how the provider counts. Default Sliding.
 	Kind Kind
@@ -52,6 +56,10 @@ const (
 	Daily
 	// Monthly allows Quota in each calendar month, unpaced.
 	Monthly
+	// Concurrent allows Quota calls to be open at once, whatever their cost, and has no
+	// headroom. A call is open until its function returns, or see [Guard.Hold].
+	// [Guard.Allow] and [Guard.Wait] take no slot.
+	Concurrent
 )
 
 // Calendar reports whether the kind is Daily or Monthly. Such a limit has no Per, no
@@ -60,7 +68,7 @@ func (k Kind) Calendar() bool { return meter.Kind(k).Calendar() }
 
 // String returns the kind in lower case, such as "sliding".
 func (k Kind) String() string {
-	return nameOf(int(k), "sliding", "bucket", "fixed", "daily", "monthly")
+	return nameOf(int(k), "sliding", "bucket", "fixed", "daily", "monthly", "concurrent")
 }
 
 // By says what a [Limit] keeps separate quotas for. The values combine with |.
@@ -125,17 +133,28 @@ func (l *Limit) complete(f *check.Fields, at string) {
 	}
 	f.Require(len(l.Name) <= maxNameLen, "%s.Name is longer than %d bytes", at, maxNameLen)
 	f.Require(l.Quota > 0, "%s.Quota is %d; it must be at least 1", at, l.Quota)
-	f.Require(l.Kind >= Sliding && l.Kind <= Monthly, "%s.Kind is %d, which is no Kind", at, l.Kind)
+	f.Require(l.Kind >= Sliding && l.Kind <= Concurrent, "%s.Kind is %d, which is no Kind", at, l.Kind)
 	f.Require(l.By <= ByAccount|ByEndpoint, "%s.By is %d; use ByAccount, ByEndpoint or both", at, l.By)
+	f.Require(l.Unit.valid(), "%s.Unit is %d, which is no Unit", at, l.Unit)
 	if l.Kind.Calendar() {
 		f.Require(l.Per == 0, "%s.Per is set, but a %v limit follows the calendar", at, l.Kind)
 		f.Require(l.Burst == 0, "%s.Burst is set, but a %v limit is not paced", at, l.Kind)
 		f.Require(l.Reserve >= 0 && l.Reserve < 1, "%s.Reserve is %v; it must be from 0 to below 1", at, l.Reserve)
 		return
 	}
-	check.OrDefault(f, at+".Burst", &l.Burst, 1)
-	f.Require(l.Per >= time.Millisecond && l.Per <= maxPer, "%s.Per is %v; it must be from 1ms to 366 days", at, l.Per)
 	f.Require(l.Reserve == 0, "%s.Reserve is set, but only Daily and Monthly limits keep one", at)
+	if l.Kind == Concurrent {
+		f.Require(l.Per == 0, "%s.Per is set, but a concurrent limit has no window", at)
+		f.Require(l.Burst == 0, "%s.Burst is set, but a concurrent limit is not paced", at)
+		f.Require(l.Unit == Requests, "%s.Unit is %v, but a concurrent limit counts calls", at, l.Unit)
+		return
+	}
+	burst := 1
+	if l.Unit != Requests {
+		burst = max(1, l.Quota/4)
+	}
+	check.OrDefault(f, at+".Burst", &l.Burst, burst)
+	f.Require(l.Per >= time.Millisecond && l.Per <= maxPer, "%s.Per is %v; it must be from 1ms to 366 days", at, l.Per)
 }
 
 func completeKeys(f *check.Fields, keys []Key) []Key {

@@ -62,7 +62,7 @@ func (x *execution) backOff(f *failure) *Error {
 	if !again {
 		return f.Error
 	}
-	if x.emitAttempt(EventRetry, f.Error, delay); x.load != nil {
+	if x.emitAttempt(EventRetry, x.permit.Key(), f.Error, delay); x.load != nil {
 		x.load.retrying(f)
 	}
 	timer := time.NewTimer(delay)

@@ -61,11 +61,14 @@ type LimitStats struct {
 	Share float64
 	// Rate is the units per second that the configuration allows here, and
 	// Learned is what is allowed now, which is less after a throttle. Both are
-	// zero for Daily and Monthly limits.
+	// zero for Daily, Monthly and Concurrent limits.
 	Rate, Learned float64
-	// Spent is the number of units charged so far. A refund does not lower it.
+	// Spent is the number of units charged so far, and never falls. Requests count when
+	// they leave. Tokens, points and slots count when their call ends, as corrected.
 	Spent uint64
-	// Recent holds the units charged in each of the last 60 whole seconds, oldest first.
+	// Open is the tokens, points or slots of the calls that have not yet ended.
+	Open int `json:",omitzero"`
+	// Recent holds what Spent rose by in each of the last 60 whole seconds, oldest first.
 	Recent []int
 	// Used is the part of Share that is gone, and Reset the time until it
 	// returns, for a Daily or Monthly limit without By.
@@ -185,7 +188,7 @@ func (g *Guard) Stats() Stats {
 		if limit, ok := limits[l.Name]; ok { // unless an Update has just added it
 			s.Limits = append(s.Limits, LimitStats{
 				Limit: limit, Key: l.Name.Key, Share: l.Share, Rate: l.Rate, Learned: l.Learned, Spent: l.Spent, Recent: l.Recent,
-				Used: int(l.Used), Reset: l.Reset, Waiting: l.Waiting, Waited: l.Waited, Scopes: l.Scopes,
+				Open: int(l.Open), Used: int(l.Used), Reset: l.Reset, Waiting: l.Waiting, Waited: l.Waited, Scopes: l.Scopes,
 			})
 		}
 	}

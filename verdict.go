@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/breaker"
-	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // A Class says what kind of failure the provider reported.
@@ -70,6 +69,9 @@ type Verdict struct {
 	// KeepRate says that a throttle was not caused by our rate, as with a quota
 	// shared with strangers. The scope pauses, and then resumes at full rate.
 	KeepRate bool
+	// KeepUnits says that the provider may have counted the attempt's tokens and points,
+	// though by its class it refused it. So they are not given back.
+	KeepUnits bool `json:",omitzero"`
 }
 
 // Mark attaches a verdict to err, which errors.Is and errors.As still find.
@@ -173,8 +175,7 @@ type failure struct {
 	otherKey bool // another app key could serve the call
 }
 
-// fail judges the error of an attempt, finishes its permit, and tells the hook, the
-// log and the fleet what that changed.
+// fail judges the error of an attempt, and finishes its permit.
 func (x *execution) fail(err error) *failure {
 	g, e := x.guard, &Error{Attempts: x.attempts() + 1, Err: err}
 	if x.load != nil {
@@ -183,24 +184,33 @@ func (x *execution) fail(err error) *failure {
 		e.Verdict = verdictOn(err, g.config.Classify)
 	}
 	outcome, mark := x.interpret(e), outerMark(err)
-	if mark != nil && mark.notSent {
-		outcome.Actual = new(meter.Cost)
-	}
+	outcome.NotSent = mark != nil && mark.notSent
+	outcome.Refused = (e.Verdict.refused() || Refusal(err) != nil) && (x.load == nil || !x.load.servedSome())
 	effects := x.finish(&outcome)
-	e.RetryAfter = max(e.RetryAfter, effects.Cooldown)
+	x.announce(x.permit.Key(), e, &outcome, effects)
+	return &failure{Error: e, stale: isStale(err), otherKey: effects.OtherKey}
+}
 
+// refused reports whether the provider is known to have done no work. To find that an
+// object is absent is work.
+func (v Verdict) refused() bool {
+	return !v.KeepUnits && (v.NotApplied || v.Class != ClassTransient && v.Class != ClassNotFound)
+}
+
+// announce tells the hook, the log and the fleet what the failure e changed.
+func (x *execution) announce(key string, e *Error, o *admit.Outcome, effects admit.Effects) {
+	e.RetryAfter = max(e.RetryAfter, effects.Cooldown)
 	if effects.NewPause {
-		g.relayPause(relayedPause{
-			Scope: e.Scope, Key: x.permit.Key(), Endpoint: x.call.Endpoint, Account: x.call.Account, For: outcome.Pause, Exhausted: outcome.Exhausted,
+		x.guard.relayPause(relayedPause{
+			Scope: e.Scope, Key: key, Endpoint: x.call.Endpoint, Account: x.call.Account, For: o.Pause, Exhausted: o.Exhausted,
 		})
 	}
-	if outcome.Throttled || outcome.Exhausted {
-		x.emitAttempt(EventThrottle, e, e.RetryAfter)
+	if o.Throttled || o.Exhausted {
+		x.emitAttempt(EventThrottle, key, e, e.RetryAfter)
 	}
 	if effects.BreakerChanged {
-		x.emitBreaker(effects)
+		x.emitBreaker(key, effects)
 	}
-	return &failure{Error: e, stale: isStale(err), otherKey: effects.OtherKey}
 }
 
 // interpret completes e from its verdict, and returns what the limiter should learn.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"runtime"
+	"slices"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -51,6 +52,18 @@ func TestTheUsualCallAllocatesNothing(t *testing.T) {
 			_, _ = sluice.Do(ctx, g, call, func(context.Context) (string, error) { return call.Account, nil })
 		}), name)
 		assert.EqualValues(t, 2002, g.Stats().Admitted)
+	}
+}
+
+func TestUnitsAllocateOnlyWhereALimitCountsThem(t *testing.T) {
+	limits := vastLimits["stacked"]
+	for unit := sluice.InputTokens; unit <= sluice.Points; unit++ {
+		limits = append(slices.Clip(limits), sluice.Limit{Quota: 1e9, Per: time.Second, Unit: unit})
+	}
+	for most, limits := range map[float64][]sluice.Limit{0: vastLimits["stacked"], 2: append(limits, streams(1)...)} {
+		g, ctx, correct := newGuard(t, sluice.Config{Limits: limits}), t.Context(), costs(5)
+		assert.LessOrEqual(t, testing.AllocsPerRun(1000, func() { _ = do(ctx, g, estimate(10), correct) }), most)
+		assert.EqualValues(t, 1001, g.Stats().Admitted)
 	}
 }
 

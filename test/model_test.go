@@ -20,7 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/testkit/fakestore"
 )
 
-var seeds = flag.Int("seeds", 40, "the number of fleets that TestNoFleetExceedsTheProvidersQuota draws")
+var seeds = flag.Int("seeds", 40, "the number of fleets that TestNoFleetExceedsTheProvidersQuota draws, and four times the seeds of other property tests")
 
 func TestNoFleetExceedsTheProvidersQuota(t *testing.T) {
 	total := 0

@@ -65,7 +65,11 @@ func (l *Limiter) hopelessLocked(now meter.Now, r *Request) Refusal {
 // grantLocked lets r go by the route just found.
 func (l *Limiter) grantLocked(now meter.Now, r *Request) Permit {
 	l.chargeLocked(now, r, 1)
-	return Permit{key: l.route.key, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
+	p := Permit{key: l.route.key, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
+	if l.meters.tabbed && r.Attempt {
+		p.Tab = l.openTabLocked(p)
+	}
+	return p
 }
 
 // chargeLocked charges that many calls like r to every gate of the route just found.

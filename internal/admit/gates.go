@@ -20,7 +20,7 @@ type gate interface {
 	refusal(now meter.Now) Refusal
 }
 
-// slots counts the attempts in flight. It is a gate only if they are bounded.
+// slots counts the attempts in flight, for MaxInFlight. It is a gate only if they are bounded.
 type slots struct {
 	most  int
 	taken uint64
@@ -44,7 +44,7 @@ func (*slots) await(meter.Now, int64, time.Duration) {}
 func (*slots) Charge(meter.Now, int64, uint64)       {} // chargeLocked counts, gate or no gate
 
 func (*slots) refusal(meter.Now) Refusal {
-	return Refusal{Cause: NoSlot, Scope: ScopeApp, Limit: "MaxInFlight", RetryAfter: 100 * time.Millisecond}
+	return Refusal{Cause: NoSlot, Scope: ScopeApp, Limit: "MaxInFlight", RetryAfter: guessedWait}
 }
 
 // fleetGate holds every call until the fleet has made room for this instance.

@@ -82,7 +82,7 @@ func (l *Limiter) chooseKeyLocked(now meter.Now, r *Request) *key {
 		}
 		at := 3 * meter.Horizon
 		if l.findRouteLocked(now, k, r) {
-			at = l.forecastLocked(now, r, true).At
+			at = l.forecastLocked(now, r, true).Likely
 		} else if wait := l.route.refusal.RetryAfter; wait > 0 {
 			at = 2*meter.Horizon + wait
 		}

@@ -131,7 +131,11 @@ type lesson struct {
 // record takes the outcome of p's attempt, when latest is the last serial given.
 func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e lesson) {
 	judge := func(b *breaker.Breaker, policy *breaker.Policy, health breaker.Outcome) (opened bool) {
-		if !b.Record(now.Mono, policy, p.serial, latest, health) {
+		if p.late {
+			health = health.Late()
+		}
+		// A late outcome must not pass for that of a probe.
+		if p.late && health == breaker.Neutral || !b.Record(now.Mono, policy, p.serial, latest, health) {
 			return false
 		}
 		e.BreakerChanged = true
@@ -152,7 +156,6 @@ func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e
 	runs := n.policy
 	runs.Ratio = 0
 	for g := range n.scopesOf(now, p.key.name, p.Endpoint, p.Account) {
-		g.allowance.Answered()
 		health := breaker.Neutral
 		switch {
 		case o.Health == breaker.Success:
@@ -184,23 +187,4 @@ func (l *Limiter) Pause(s Scope, key, endpoint, account string, d time.Duration,
 	if g := l.learning.scope(now, idOf(s, key, endpoint, account)); g.pause(now, d, exhausted) {
 		l.rerouteLocked(now, g.id.holds)
 	}
-}
-
-// Observe takes the provider's report of what is left of a budget.
-func (l *Limiter) Observe(s Scope, key, endpoint, account string, quota, remaining int64, reset time.Duration) {
-	l.lock()
-	defer l.mu.Unlock()
-	now := l.nowLocked()
-	if l.keys[0].name == "" { // the name is that of an enclosing guard's key
-		key = ""
-	}
-	g := l.learning.scope(now, idOf(s, key, endpoint, account))
-	size, _, _ := l.meters.fleet.view.Latest()
-	was := g.allowance.ReadyAt(now.Mono, true)
-	g.allowance.Observe(now.Mono, reset, quota, remaining, size)
-	l.waiting.Poke(g)
-	if was <= now.Mono && g.allowance.ReadyAt(now.Mono, true) > now.Mono {
-		l.rerouteLocked(now, g.id.holds)
-	}
-	l.dispatchLocked(now)
 }

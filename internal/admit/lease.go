@@ -85,7 +85,7 @@ func (m *limit) keepRecords(book *leaseBook) {
 func (m *limit) restore(now meter.Now, saved map[uint64]ledger.Record) {
 	for subject, record := range saved {
 		switch {
-		case record.Calendar != m.quota.Kind.Calendar():
+		case record.Calendar != m.quota.Kind.Calendar(), record.Unit != m.unit:
 		case subject == ledger.Blanket:
 			m.records.inherited, m.records.lastSpent, m.records.blanket.stored = record.Lease, record.LastSpent(now), true
 		case (subject == 0) == (m.subjects == nil):
@@ -201,7 +201,7 @@ func (e *lease) ask(now meter.Now) ledger.Entry {
 }
 
 func (e *lease) entry(now meter.Now, saved meter.Lease) ledger.Entry {
-	record := &ledger.Record{Calendar: e.limit.quota.Kind.Calendar(), Lease: saved, State: meter.State{At: now.Wall}}
+	record := &ledger.Record{Calendar: e.limit.quota.Kind.Calendar(), Unit: e.limit.unit, Lease: saved, State: meter.State{At: now.Wall}}
 	if e.gate != nil {
 		e.gate.followRule(now)
 		record.State = e.gate.Save(now)

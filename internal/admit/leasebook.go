@@ -63,7 +63,7 @@ func (b *leaseBook) load(plans []LimitPlan) (map[ledger.Name]map[uint64]ledger.R
 			if err := read(); err != nil {
 				return nil, err
 			}
-		case hung:
+		case hung, p.Quota.Kind == meter.Concurrent:
 			continue
 		default:
 			if err := callback.Await(callback.Start("the store", read), callback.Grace); err != nil {
@@ -149,12 +149,16 @@ func (l *Limiter) endWrite(leases []*lease, err error) {
 	l.lock()
 	defer l.mu.Unlock()
 	b := &l.leases
+	now := l.clock.now()
 	if b.stalled, b.err, b.retryAt = false, err, 0; err != nil {
-		b.retryAt = l.clock.now().Mono + retryWriteIn
+		b.retryAt = now.Mono + retryWriteIn
 	}
 	for _, e := range leases {
 		if e.writing = false; err == nil {
 			e.held = e.asked
+		}
+		if !e.timed() && e.spent > e.held.units { // by a top-up, which no later call may come to record
+			b.renew(now, e)
 		}
 	}
 	l.wakeLeasesLocked(leases)
@@ -186,7 +190,9 @@ func (l *Limiter) returnLeases() error {
 	l.lock()
 	now, entries := l.clock.withWall(), b.drops
 	for _, m := range l.meters.limits {
-		entries = append(entries, m.exactEntries(now)...)
+		if m.records != nil {
+			entries = append(entries, m.exactEntries(now)...)
+		}
 	}
 	l.mu.Unlock()
 	for batch := range slices.Chunk(entries, closeAtOnce) {

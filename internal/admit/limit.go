@@ -21,7 +21,7 @@ type limit struct {
 	// subject's from when it is next used.
 	rule *meter.Rule
 	unit meter.Unit
-	// needsVetting says that the limit may refuse a call that its pace would allow.
+	// needsVetting says that there is more to ask of the limit than its pace.
 	needsVetting          bool
 	byAccount, byEndpoint bool
 	silentUntil           time.Duration // while the turns are being changed
@@ -32,7 +32,9 @@ type limit struct {
 	linked []meter.Quota // see meter.NewRule
 	// unchangedFrom is the first serial that was charged as the limit now stands.
 	unchangedFrom uint64
-	overdrawn     *meter.Rule // the latest that a call has overdrawn
+	overdrawn     *meter.Rule   // the latest that a call has overdrawn
+	removed       bool          // from the plan, though tabs may still refer to it
+	usualHold     time.Duration // how long its tabs stay open
 
 	records *records // nil without a ledger
 	usage   usage
@@ -109,6 +111,9 @@ type quotaGate struct {
 	lease   *lease // made when the gate first needs a record of its own
 	subject uint64
 	slot    minheap.Slot
+	// tabs counts those that are open here, and openUnits what they have taken.
+	tabs      int32
+	openUnits int64
 }
 
 func (g *quotaGate) Level() line.Level { return g.limit.level() }
@@ -146,10 +151,14 @@ func (g *quotaGate) await(now meter.Now, _ int64, due time.Duration) {
 }
 
 func (g *quotaGate) Charge(now meter.Now, cost int64, _ uint64) {
+	g.take(now, cost)
+	g.limit.usage.spent.Add(now.Mono, uint64(cost))
+}
+
+func (g *quotaGate) take(now meter.Now, cost int64) {
 	if g.Meter.Charge(now, cost); cost > 1 && g.Rule().Overdraws(cost) {
 		g.limit.overdrawn = g.Rule()
 	}
-	g.limit.usage.spent.Add(now.Mono, uint64(cost))
 	if g.learned != nil {
 		g.learned.Charge(now.Mono, cost, g.Rule().Rate)
 	}
@@ -158,23 +167,14 @@ func (g *quotaGate) Charge(now meter.Now, cost int64, _ uint64) {
 	}
 }
 
-// amend corrects what p was charged here. If the limit has changed since, that charge
-// cannot be found: then a refund is lost, and a top-up is charged afresh.
-func (g *quotaGate) amend(now meter.Now, p *grant, charged, actual int64) {
-	switch unchanged := p.serial >= g.limit.unchangedFrom; {
-	case unchanged && actual < charged:
-		g.Amend(now, p.at(), charged, actual)
+// refund gives back the requests that p was charged. If the limit has changed since,
+// that charge cannot be found.
+func (g *quotaGate) refund(now meter.Now, p *grant) {
+	if charged := p.Cost[meter.Requests]; p.serial >= g.limit.unchangedFrom {
+		g.Amend(now, p.at(), nil, charged, 0)
 		if g.learned != nil {
-			g.learned.Refund(now.Mono, p.mono, charged-actual)
+			g.learned.Refund(now.Mono, p.mono, charged)
 		}
-	case unchanged:
-		g.Amend(now, p.at(), charged, actual)
-		g.limit.usage.spent.Add(now.Mono, uint64(actual-charged))
-		if g.limit.records != nil {
-			g.spendLease(now, actual-charged)
-		}
-	case actual > charged:
-		g.Charge(now, actual-charged, 0)
 	}
 }
 

@@ -5,6 +5,7 @@
 // The line decides whether the call may pass them all now. If so they are all
 // charged and the call has a Permit; if not it waits in the line, or is refused.
 // Permit.Finish is the one way out, and everything that learns from a call hangs on it.
+// What the call may yet give back is on its Tab, which a stream keeps open for longer.
 //
 // One mutex guards all of this, and the clock is read inside it, so that no room
 // is judged by a time that has passed. Methods of Limiter that need it end in
@@ -104,6 +105,9 @@ func (l *Limiter) nowLocked() meter.Now {
 	}
 	return now
 }
+
+// Fault reports a mistake of the user's. No lock may be held.
+func (l *Limiter) Fault(err error) { l.leases.onFault(err) }
 
 func (l *Limiter) ring() {
 	l.lock()

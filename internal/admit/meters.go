@@ -14,6 +14,7 @@ type meters struct {
 	reshareAt time.Duration // when time alone next changes a share
 	fleet     fleetGate
 	limits    []*limit // replaced whole, and only by Apply
+	tabbed    bool     // some limit is, so every attempt has a tab
 
 	maxSubjects int
 	seed        maphash.Seed

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/breaker"
@@ -8,9 +9,11 @@ import (
 )
 
 // A Permit lets one call leave, at once. With its Request it says what was charged and
-// when, so that Finish can amend the charge and weigh what the call showed. It is
+// when, so that Finish can refund the charge and weigh what the call showed. It is
 // small enough to travel in registers.
 type Permit struct {
+	// Tab is nil unless the permit is an attempt's, and some limit needs one.
+	Tab    *Tab
 	key    *key
 	serial uint64 // rises in the order that attempts leave
 	mono   time.Duration
@@ -23,6 +26,7 @@ func (p Permit) at() meter.Now { return meter.Now{Mono: p.mono, Wall: p.wall} }
 type grant struct {
 	Permit
 	Request
+	late bool // see Conclude
 }
 
 // Key names the app key that the call must use.
@@ -43,9 +47,11 @@ type Outcome struct {
 	// Revoked says that the provider refused the app key.
 	Revoked bool
 	Pause   time.Duration
-	// Actual, if not nil, replaces the cost that was charged. It is all zero for a
-	// call that never left.
-	Actual *meter.Cost
+	// Succeeded says that the attempt returned no error.
+	Succeeded bool
+	// NotSent gives back all that was charged. Refused gives back the tokens and points,
+	// unless they have been corrected.
+	NotSent, Refused bool
 }
 
 // Effects is what an Outcome changed.
@@ -64,20 +70,47 @@ type Effects struct {
 // after Close.
 func (p Permit) Finish(r *Request, o *Outcome) Effects {
 	l := p.key.limiter
-	if *o == (Outcome{Health: breaker.Success}) && l.slots.most == 0 && l.learning.quiet.Load() {
+	if o.Succeeded && p.Tab == nil && l.slots.most == 0 && l.learning.quiet.Load() {
 		l.slots.freed.Add(1) // nothing can learn from this success, and nobody waits for it
 		return Effects{}
 	}
 	l.lock()
 	defer l.mu.Unlock()
-	return l.finishLocked(l.clock.now(), &grant{p, *r}, o)
+	now, g := l.clock.now(), &grant{Permit: p, Request: *r}
+	l.slots.freed.Add(1)
+	if o.NotSent {
+		l.refundLocked(now, g)
+	}
+	l.answeredLocked(now, g, !o.NotSent)
+	effects := l.learnLocked(now, g, o) // first, so that whoever gets the room meets any pause
+	if p.Tab != nil {
+		p.Tab.finishLocked(now, o)
+	}
+	if l.waiting.Len() > 0 {
+		l.waiting.Poke(&l.slots)
+		l.dispatchLocked(now)
+	}
+	return effects
 }
 
-func (l *Limiter) finishLocked(now meter.Now, p *grant, o *Outcome) Effects {
-	l.slots.freed.Add(1)
-	if o.Actual != nil {
-		l.amendLocked(now, p, o.Actual)
+// Conclude takes the outcome of a stream, whose attempt finished as a success when it
+// began. It counts as that of a call which has just left, by the key of that name.
+func (l *Limiter) Conclude(keyName string, r *Request, o *Outcome) Effects {
+	if o.Succeeded && l.learning.quiet.Load() {
+		return Effects{}
 	}
+	l.lock()
+	defer l.mu.Unlock()
+	i := slices.IndexFunc(l.keys, func(k *key) bool { return k.name == keyName || k.name == "" })
+	if i < 0 { // an update has removed it
+		return Effects{}
+	}
+	now := l.nowLocked()
+	p := Permit{key: l.keys[i], serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
+	return l.learnLocked(now, &grant{Permit: p, Request: *r, late: true}, o)
+}
+
+func (l *Limiter) learnLocked(now meter.Now, p *grant, o *Outcome) Effects {
 	if o.Throttled {
 		l.stats.Throttles++
 	}
@@ -98,32 +131,17 @@ func (l *Limiter) finishLocked(now meter.Now, p *grant, o *Outcome) Effects {
 	if o.Revoked || o.Pause > 0 {
 		e.OtherKey = l.otherKeyServesLocked(now, p)
 	}
-	if l.waiting.Len() > 0 {
-		l.waiting.Poke(&l.slots)
-		l.dispatchLocked(now)
-	}
 	return e.Effects
 }
 
-// amendLocked corrects p's charge at each of its limits, and wakes those who wait there.
-func (l *Limiter) amendLocked(now meter.Now, p *grant, actual *meter.Cost) {
+// refundLocked gives back p's requests at each of its limits, and wakes those who wait there.
+func (l *Limiter) refundLocked(now meter.Now, p *grant) {
 	for _, m := range p.key.limits {
-		if charged := p.Cost[m.unit]; m.covers(p.Endpoint) && actual[m.unit] != charged {
+		if m.covers(p.Endpoint) && !m.tabbed() {
 			if g := l.meters.gateOf(now, m, p.Endpoint, p.Account); g != nil {
-				g.amend(now, p, charged, actual[m.unit])
+				g.refund(now, p)
 				l.waiting.Poke(g)
 			}
-		}
-	}
-	if refund := p.Cost[meter.Requests] - actual[meter.Requests]; refund > 0 {
-		for g := range l.learning.scopesOf(now, p.key.name, p.Endpoint, p.Account) {
-			if actual[meter.Requests] == 0 {
-				g.allowance.Refund()
-			}
-			if g.learned != nil {
-				g.learned.Refund(now.Mono, p.mono, refund)
-			}
-			l.waiting.Poke(g)
 		}
 	}
 }

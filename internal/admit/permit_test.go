@@ -33,7 +33,10 @@ func tokens(n int64) *meter.Cost { return &meter.Cost{meter.Requests: 1, meter.T
 func ask(t *testing.T, l *Limiter, estimate int64, maxWait time.Duration) (finish func(actual int64), why Refusal) {
 	r := &Request{Cost: *tokens(estimate), Attempt: true, MaxWait: maxWait}
 	permit, _ := l.Acquire(t.Context(), r, &why)
-	return func(actual int64) { permit.Finish(r, &Outcome{Actual: tokens(actual)}) }, why
+	return func(actual int64) {
+		permit.Tab.Correct(tokens(actual))
+		permit.Finish(r, &Outcome{})
+	}, why
 }
 
 func TestEachLimitIsChargedItsOwnCost(t *testing.T) {
@@ -47,7 +50,7 @@ func TestEachLimitIsChargedItsOwnCost(t *testing.T) {
 			assert.Equal(t, step.refuser, why.Limit, "%+v", step)
 		}
 		s := l.Snapshot()
-		assert.Equal(t, []uint64{3, 950}, []uint64{s.Limits[0].Spent, s.Limits[1].Spent})
+		assert.Equal(t, []uint64{3, 950}, []uint64{s.Limits[0].Spent, uint64(s.Limits[1].Open)})
 	})
 }
 
@@ -61,7 +64,7 @@ func TestFinishAmendsTheChargeAndWakesTheLine(t *testing.T) {
 		assert.Equal(t, time.Second, time.Since(began))
 		second(1000)
 		_, why = ask(t, l, 0, 0)
-		assert.Equal(t, Refusal{Cause: Limited, Scope: ScopeApp, Limit: "tokens", RetryAfter: 59 * time.Second}, why, "a debt holds up even a free call")
+		assert.Equal(t, Refusal{Cause: Limited, Scope: ScopeApp, Limit: "tokens", RetryAfter: time.Minute}, why, "a debt holds up even a free call")
 		assert.Zero(t, l.Snapshot().InFlight)
 	})
 }

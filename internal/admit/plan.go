@@ -48,6 +48,9 @@ func (l *Limiter) Apply(p Plan) error {
 	ms, now, next := &l.meters, l.clock.withWall(), l.stats.Admitted+1
 	l.shedBelow = p.ShedBelow
 	ms.fleet.view.Configure(now.Mono, p.Instances, p.Rank)
+	for _, m := range ms.limits {
+		m.removed = true // unless the plan has it
+	}
 	ms.limits = make([]*limit, len(p.Limits))
 	for i, lp := range p.Limits {
 		ms.limits[i] = cmp.Or(known[lp.Name], &limit{})
@@ -58,6 +61,7 @@ func (l *Limiter) Apply(p Plan) error {
 			m.open(now, saved[m.name])
 		}
 	}
+	ms.tabbed = slices.ContainsFunc(ms.limits, (*limit).tabbed)
 	l.arrangeKeysLocked(p.Keys)
 	l.reshareLocked(true)
 	return nil
@@ -66,14 +70,14 @@ func (l *Limiter) Apply(p Plan) error {
 // configure sets all but m's rule and gates. Next is the serial of the next permit.
 func (m *limit) configure(p LimitPlan, book *leaseBook, next uint64) {
 	m.name, m.quota, m.unit, m.byAccount, m.byEndpoint = p.Name, p.Quota, p.Unit, p.ByAccount, p.ByEndpoint
-	m.quota.Narrow = len(p.Endpoints) > 0
+	m.quota.Narrow, m.removed = len(p.Endpoints) > 0, false
 	if endpoints := slices.Sorted(slices.Values(p.Endpoints)); !slices.Equal(endpoints, m.endpoints) {
 		m.endpoints, m.unchangedFrom = endpoints, next
 	}
-	if book.ledger != nil {
+	if book.ledger != nil && m.quota.Kind != meter.Concurrent {
 		m.keepRecords(book)
 	}
-	m.needsVetting = m.records != nil || m.quota.Kind.Calendar()
+	m.needsVetting = m.records != nil || m.quota.Kind.Calendar() || m.tabbed()
 }
 
 // open makes the gates of a new limit, from what the ledger had of it.

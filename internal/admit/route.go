@@ -43,13 +43,11 @@ func (l *Limiter) findRouteLocked(now meter.Now, k *key, r *Request) bool {
 		if !m.covers(r.Endpoint) {
 			continue
 		}
-		g, cost := m.sole, r.Cost[m.unit]
-		if g == nil || cost > m.rule.MaxCost || m.needsVetting {
-			if g = l.vetLocked(now, m, r); g == nil {
-				return false
-			}
+		if cost := r.Cost[m.unit]; m.sole != nil && cost <= m.rule.MaxCost && !m.needsVetting {
+			rt.steps = append(rt.steps, line.Step{Gate: m.sole, Cost: cost})
+		} else if !l.vetLocked(now, m, r) {
+			return false
 		}
-		rt.steps = append(rt.steps, line.Step{Gate: g, Unit: m.unit, Cost: cost})
 		rt.limits |= 1 << (i & 63)
 	}
 	if !l.learning.quiet.Load() && !l.addLearnedLocked(now, r) {
@@ -67,36 +65,68 @@ func (l *Limiter) findRouteLocked(now meter.Now, k *key, r *Request) bool {
 	return true
 }
 
-// vetLocked returns r's gate at m, or nil if m refuses r outright. It notes a lease
-// that r must wait for.
-func (l *Limiter) vetLocked(now meter.Now, m *limit, r *Request) *quotaGate {
-	rt, cost := &l.route, r.Cost[m.unit]
+// vetLocked adds r's gate at m, and notes a lease that r must wait for. It returns
+// false if m refuses r outright.
+func (l *Limiter) vetLocked(now meter.Now, m *limit, r *Request) bool {
+	rt, cost := &l.route, m.costOf(r)
+	if m.quota.Kind == meter.Concurrent && !r.Attempt {
+		return true
+	}
 	if cost > m.rule.MaxCost {
-		rt.refuse(Refusal{Cause: TooCostly, Limit: m.name.Limit,
-			Err: fmt.Errorf("Call.Cost is %d, but this instance's share is %d", cost, m.rule.MaxCost)})
-		return nil
+		return rt.refuse(m.tooCostly(cost))
 	}
 	g := l.meters.gateOf(now, m, r.Endpoint, r.Account)
 	if g == nil {
-		rt.refuse(Refusal{Cause: Shed, Limit: "MaxScopes", RetryAfter: max(time.Second, m.quota.Per)})
-		return nil
+		return rt.refuse(Refusal{Cause: Shed, Limit: "MaxScopes", RetryAfter: max(time.Second, m.quota.Per)})
 	}
 	if !m.needsVetting {
-		return g
+		rt.steps = append(rt.steps, line.Step{Gate: g, Cost: cost})
+		return true
 	}
-	if reset, exhausted := g.Exhausted(now, cost, r.Priority == Critical); exhausted {
-		rt.refuse(Refusal{Cause: Exhausted, Scope: m.scope(), Limit: m.name.Limit, RetryAfter: reset - now.Mono})
-		return nil
+	// If only open estimates are in the way, the call waits to see what they come to.
+	if reset, exhausted := g.Exhausted(now, max(cost, 1)-g.openUnits, r.Priority == Critical); exhausted {
+		return rt.refuse(Refusal{Cause: Exhausted, Scope: m.scope(), Limit: m.name.Limit, RetryAfter: reset - now.Mono})
 	}
 	switch lease := g.leaseToAwait(now, cost, r.hasty); {
 	case lease == nil:
 	case now.Mono < l.leases.retryAt:
-		rt.refuse(lease.refusal(now))
-		return nil
+		return rt.refuse(lease.refusal(now))
 	default:
 		rt.leases = append(rt.leases, line.Step{Gate: lease, Unit: m.unit, Cost: cost})
 	}
-	return g
+	rt.steps = append(rt.steps, line.Step{Gate: g.inLine(), Unit: m.unit, Cost: cost})
+	return true
+}
+
+func (m *limit) costOf(r *Request) int64 {
+	if m.quota.Kind == meter.Concurrent {
+		return 1
+	}
+	return r.Cost[m.unit]
+}
+
+func (m *limit) tooCostly(cost int64) Refusal {
+	err := fmt.Errorf("Call.Cost is %d, but this instance's share is %d", cost, m.rule.MaxCost)
+	if m.unit != meter.Requests {
+		err = fmt.Errorf("the estimate is %d %v, but this instance's share is %d", cost, m.unit, m.rule.MaxCost)
+	}
+	return Refusal{Cause: TooCostly, Limit: m.name.Limit, Err: err}
+}
+
+// Admits reports whether r is within the share of every limit that applies to it.
+func (l *Limiter) Admits(r *Request) bool {
+	l.lock()
+	defer l.mu.Unlock()
+	return !slices.ContainsFunc(l.meters.limits, func(m *limit) bool { return m.covers(r.Endpoint) && m.costOf(r) > m.rule.MaxCost })
+}
+
+// insert puts s ahead of the other steps of its level.
+func (rt *route) insert(s line.Step) {
+	at := 0
+	for at < len(rt.steps) && rt.steps[at].Gate.Level() < s.Gate.Level() {
+		at++
+	}
+	rt.steps = slices.Insert(rt.steps, at, s)
 }
 
 // addLearnedLocked adds the gates of r's scopes, and asks its endpoint's breaker.
@@ -106,11 +136,10 @@ func (l *Limiter) addLearnedLocked(now meter.Now, r *Request) bool {
 		if why := g.shut(now, r.Attempt); why.Cause != None {
 			return rt.refuse(why)
 		}
-		at := 0
-		for at < len(rt.steps) && rt.steps[at].Gate.Level() < g.Level() {
-			at++
+		for _, b := range g.budgets {
+			rt.insert(line.Step{Gate: b, Unit: b.unit, Cost: r.Cost[b.unit]})
 		}
-		rt.steps = slices.Insert(rt.steps, at, line.Step{Gate: g, Cost: r.Cost[meter.Requests]})
+		rt.insert(line.Step{Gate: g, Cost: r.Cost[meter.Requests]})
 	}
 	if wait := l.learning.openFor(now, r.Endpoint); wait > 0 && r.Attempt {
 		return rt.refuse(Refusal{Cause: BreakerOpen, Scope: ScopeEndpoint, RetryAfter: wait})
@@ -143,8 +172,11 @@ func (f *forecast) heldUp() bool {
 // tooLate is the refusal of a call that cannot wait for f.
 func (f *forecast) tooLate(now meter.Now) Refusal {
 	why := f.Bottleneck.(gate).refusal(now)
-	if f.At > now.Mono {
+	switch {
+	case f.At > now.Mono:
 		why.RetryAfter = f.At - now.Mono
+	case f.Likely > now.Mono && why.Cause != NoSlot:
+		why.RetryAfter = min(f.Likely-now.Mono, guessedWait)
 	}
 	return why
 }

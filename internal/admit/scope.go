@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/breaker"
@@ -35,7 +36,8 @@ type scopeGate struct {
 	pausedUntil    time.Duration
 	exhaustedUntil time.Duration // calls are refused before this, and do not wait
 	learned        *learn.Rate
-	allowance      learn.Allowance
+	allowance      learn.Allowance // of calls, since the provider's idea of cost need not be ours
+	budgets        []*budgetGate   // of tokens and points: at most one for each unit
 
 	throttles breaker.Breaker
 	counted   uint64 // calls up to this one left before the last throttle was counted
@@ -52,7 +54,8 @@ func (g *scopeGate) lapsed(now meter.Now) bool {
 	if state, _ := g.throttles.State(now.Mono); state == breaker.Open || g.throttles.Failures() > 0 && now.Mono < g.pausedUntil+runMemory {
 		return false
 	}
-	return g.learned == nil && now.Mono >= max(g.pausedUntil, g.exhaustedUntil) && g.allowance.Lapsed(now.Mono)
+	return g.learned == nil && now.Mono >= max(g.pausedUntil, g.exhaustedUntil) && g.allowance.Lapsed(now.Mono) &&
+		!slices.ContainsFunc(g.budgets, func(b *budgetGate) bool { return !b.allowance.Lapsed(now.Mono) })
 }
 
 func (g *scopeGate) Level() line.Level {
@@ -60,7 +63,7 @@ func (g *scopeGate) Level() line.Level {
 }
 
 func (g *scopeGate) ReadyAt(now meter.Now, cost, ahead int64, priority int) time.Duration {
-	at := max(g.pausedUntil, g.allowance.ReadyAt(now.Mono, priority == Critical))
+	at := max(g.pausedUntil, g.allowance.ReadyAt(now.Mono, 1, 0, priority == Critical))
 	if g.learned != nil {
 		at = max(at, g.learned.ReadyAt(now.Mono, cost, ahead))
 	}
@@ -74,7 +77,7 @@ func (g *scopeGate) await(now meter.Now, _ int64, due time.Duration) {
 }
 
 func (g *scopeGate) Charge(now meter.Now, cost int64, serial uint64) {
-	g.allowance.Charge(now.Mono, serial != 0)
+	g.allowance.Charge(now.Mono, 1, serial != 0)
 	if g.learned != nil {
 		g.learned.Charge(now.Mono, cost, 0)
 	}

@@ -8,12 +8,21 @@ import (
 )
 
 // slowDownLocked lowers the rate of the limit that a throttle points to or, if it
-// points to none, that of the throttled scope alone.
+// points to none, that of the throttled scope alone. Under a limit on tokens or points,
+// no configured rate says how many calls are leaving, so the scope's is measured.
 func (l *Limiter) slowDownLocked(now meter.Now, p *grant, throttled *scopeGate) {
 	scope := throttled.id.scope
 	var slowest, matching *quotaGate
+	var estimatedPer time.Duration
 	for _, m := range p.key.limits {
-		if !m.covers(p.Endpoint) || m.quota.Kind.Calendar() {
+		if !m.covers(p.Endpoint) || !m.quota.Kind.Paced() {
+			continue
+		}
+		if m.unit != meter.Requests && p.Cost[m.unit] > 0 {
+			slowest, matching, estimatedPer = nil, nil, m.quota.Per
+			break
+		}
+		if m.unit != meter.Requests {
 			continue
 		}
 		g := l.meters.gateOf(now, m, p.Endpoint, p.Account)
@@ -34,10 +43,10 @@ func (l *Limiter) slowDownLocked(now meter.Now, p *grant, throttled *scopeGate) 
 		matching = slowest
 	}
 
-	learned, cost, per, configured := &throttled.learned, p.Cost[meter.Requests], time.Second, 0.0
+	learned, per, configured := &throttled.learned, max(estimatedPer, time.Second), 0.0
 	if matching != nil {
 		matching.slowed(now)
-		learned, cost = &matching.learned, p.Cost[matching.limit.unit]
+		learned = &matching.learned
 		slowest, matching.limit.lastSlowed = matching, matching
 	}
 	if slowest != nil {
@@ -46,7 +55,7 @@ func (l *Limiter) slowDownLocked(now meter.Now, p *grant, throttled *scopeGate) 
 	if *learned == nil {
 		*learned = learn.NewRate(now.Mono, throttled.pausedUntil, per, configured)
 	} else {
-		(*learned).Throttled(now.Mono, p.mono, throttled.pausedUntil, cost, configured)
+		(*learned).Throttled(now.Mono, p.mono, throttled.pausedUntil, p.Cost[meter.Requests], configured)
 	}
 }
 

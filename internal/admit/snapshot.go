@@ -38,7 +38,7 @@ type LimitState struct {
 	Share, Rate, Learned float64
 	Spent                uint64
 	Recent               []int
-	Used                 int64
+	Used, Open           int64
 	Reset, Waited        time.Duration
 	Waiting, Scopes      int
 }
@@ -120,7 +120,7 @@ func (l *Limiter) snapshot() Snapshot {
 	}
 	waiting := map[*limit]int{}
 	for w := range l.waiting.All {
-		if g, ok := w.Client.(*ticket).bottleneck.(*quotaGate); ok {
+		if g := quotaOf(w.Client.(*ticket).bottleneck); g != nil {
 			waiting[g.limit]++
 		}
 	}
@@ -145,7 +145,7 @@ func (l *Limiter) snapshot() Snapshot {
 func (m *limit) state(now meter.Now, waiting int) LimitState {
 	s := LimitState{
 		Name: m.name, Share: m.rule.Share, Rate: m.rule.Rate, Learned: m.rule.Rate,
-		Recent: m.usage.spent.Recent(now.Mono), Spent: m.usage.spent.Total, Waited: m.usage.waited, Waiting: waiting,
+		Recent: m.usage.spent.Recent(now.Mono), Spent: m.usage.spent.Total, Open: m.usage.open, Waited: m.usage.waited, Waiting: waiting,
 	}
 	if m.subjects != nil {
 		s.Scopes = len(m.subjects.gates)
@@ -174,7 +174,7 @@ func (s *Snapshot) addScope(now meter.Now, g *scopeGate) {
 		s.addBreaker(now, &g.throttles, BreakerState{Key: id.key, Endpoint: id.endpoint, Account: id.account, Throttled: true})
 	}
 	p := PauseState{Scope: id.scope, Key: id.key, Endpoint: id.endpoint, Account: id.account, Exhausted: now.Mono < g.exhaustedUntil,
-		Left: max(g.pausedUntil, g.exhaustedUntil, g.allowance.ReadyAt(now.Mono, true)) - now.Mono}
+		Left: max(g.pausedUntil, g.exhaustedUntil, g.spentUntil(now)) - now.Mono}
 	if g.learned != nil && !math.IsInf(g.learned.PerSecond(now.Mono), 1) {
 		p.Learned = g.learned.PerSecond(now.Mono)
 	}
@@ -187,26 +187,32 @@ func (s *Snapshot) addScope(now meter.Now, g *scopeGate) {
 type Room struct {
 	Limit       string
 	Scope       Scope
+	Unit        meter.Unit
 	Share, Left int64
 	Reset       time.Duration
 }
 
-// Room returns the limit that has least room for r, if any applies.
+// Room returns the limit that has room for the fewest calls like r, if any applies.
 func (l *Limiter) Room(r *Request) (least Room, found bool) {
 	l.lock()
 	defer l.mu.Unlock()
 	now := l.nowLocked()
+	var fewest float64
 	for _, m := range l.keyForLocked(now, r).limits {
 		if !m.covers(r.Endpoint) {
 			continue
 		}
-		room := Room{Limit: m.name.Limit, Scope: m.scope(), Share: int64(math.Ceil(m.rule.Share))}
-		if g := l.meters.gateOf(now, m, r.Endpoint, r.Account); g != nil {
+		room := Room{Limit: m.name.Limit, Scope: m.scope(), Unit: m.unit, Share: int64(math.Ceil(m.rule.Share))}
+		switch g := l.meters.gateOf(now, m, r.Endpoint, r.Account); {
+		case g == nil:
+		case m.quota.Kind == meter.Concurrent:
+			room.Left = max(0, g.free())
+		default:
 			room.Left, room.Reset = g.Room(now)
 			room.Reset -= now.Mono
 		}
-		if !found || room.Left < least.Left || room.Left == least.Left && room.Reset > least.Reset {
-			least, found = room, true
+		if calls := float64(room.Left) / float64(max(m.costOf(r), 1)); !found || calls < fewest || calls == fewest && room.Reset > least.Reset {
+			least, fewest, found = room, calls, true
 		}
 	}
 	return least, found

@@ -25,6 +25,7 @@ type statistics struct {
 // usage holds what is counted for one limit.
 type usage struct {
 	spent  tally.Seconds
+	open   int64
 	waited time.Duration
 }
 
@@ -47,7 +48,7 @@ func (s *statistics) countWait(waited time.Duration, bottleneck line.Gate) {
 	if waited > 0 {
 		s.Waits++
 		s.Waited += waited
-		if g, ok := bottleneck.(*quotaGate); ok {
+		if g := quotaOf(bottleneck); g != nil {
 			g.limit.usage.waited += waited
 		}
 	}

@@ -14,7 +14,7 @@ import (
 const (
 	// keepIdle spares a subject that returns soon the cost of being made again.
 	keepIdle = time.Minute
-	// recheckIn is when a gate that a waiter or a write refers to is looked at again.
+	// recheckIn is when a gate that a waiter, a tab or a write refers to is looked at again.
 	recheckIn = 100 * time.Millisecond
 	// trimBatch is the number of gates trimmed in one hold of the lock.
 	trimBatch = 256
@@ -111,11 +111,14 @@ func (ms *meters) makeRoom(now meter.Now, m *limit) bool {
 // idleAt is the earliest that g can be forgotten.
 func (ms *meters) idleAt(now meter.Now, g *quotaGate) time.Duration {
 	g.followRule(now)
-	at := g.IdleAt(now)
+	at := now.Mono
+	if g.limit.quota.Kind != meter.Concurrent {
+		at = g.IdleAt(now)
+	}
 	if learned := g.slowed(now); learned != nil {
 		at = max(at, learned.ForgottenAt())
 	}
-	if ms.line.Knows(g) || g.lease != nil && (g.lease.busy() || ms.line.Knows(g.lease)) {
+	if g.tabs > 0 || ms.line.Knows(g.inLine()) || g.lease != nil && (g.lease.busy() || ms.line.Knows(g.lease)) {
 		at = max(at, now.Mono+recheckIn)
 	}
 	return at

@@ -34,7 +34,16 @@ const (
 	Neutral Outcome = iota
 	Success
 	Failure
+	// StreamEnded and StreamBroke follow the Success of a call that stayed open.
+	StreamEnded
+	StreamBroke
 )
+
+// Late is o as the end of a stream.
+func (o Outcome) Late() Outcome { return [...]Outcome{Success: StreamEnded, Failure: StreamBroke}[o] }
+
+// Failed reports whether o counts against the provider.
+func (o Outcome) Failed() bool { return o == Failure || o == StreamBroke }
 
 // probePatience is how long a probe may hang before another is allowed.
 const probePatience = time.Minute
@@ -43,6 +52,7 @@ const probePatience = time.Minute
 // they leave. The zero Breaker is closed.
 type Breaker struct {
 	run      int
+	broken   int           // streams in a row; each began as a success, which ended run
 	cooldown time.Duration // zero while closed
 	until    time.Duration // no call leaves before this
 	probe    uint64        // the serial of the probe in flight, or zero
@@ -51,10 +61,10 @@ type Breaker struct {
 }
 
 // Failures is the number of failures in a row.
-func (b *Breaker) Failures() int { return b.run }
+func (b *Breaker) Failures() int { return max(b.run, b.broken) }
 
 // Calm reports whether the breaker is closed, with no failure since its last success.
-func (b *Breaker) Calm() bool { return b.run == 0 && b.cooldown == 0 }
+func (b *Breaker) Calm() bool { return b.Failures() == 0 && b.cooldown == 0 }
 
 // State returns the state and, unless a call may leave, the time to come back.
 func (b *Breaker) State(now time.Duration) (s State, retryAfter time.Duration) {
@@ -80,22 +90,28 @@ func (b *Breaker) Leave(now time.Duration, serial uint64) {
 // It reports whether the breaker opened, opened again or closed.
 func (b *Breaker) Record(now time.Duration, p *Policy, serial, latest uint64, o Outcome) (changed bool) {
 	if b.cooldown != 0 {
-		return serial == b.probe && b.probed(now, p, latest, o)
+		return serial == b.probe && o < StreamEnded && b.probed(now, p, latest, o)
 	}
 	if serial <= b.changed || o == Neutral {
 		return false
 	}
-	b.run++
-	if o == Success {
+	switch o {
+	case Success:
 		b.run = 0
+	case Failure:
+		b.run++
+	case StreamEnded:
+		b.broken = 0
+	case StreamBroke:
+		b.broken++
 	}
-	trips := b.run >= p.Failures
+	trips := b.Failures() >= p.Failures
 	if p.Ratio > 0 {
 		if b.recent == nil {
 			b.recent = &history{}
 		}
-		results, failures := b.recent.add(now, p.Window, o == Failure)
-		trips = trips || o == Failure && results >= p.Failures && float64(failures) >= p.Ratio*float64(results)
+		results, failures := b.recent.add(now, p.Window, o)
+		trips = trips || o.Failed() && results >= p.Failures && float64(failures) >= p.Ratio*float64(results)
 	}
 	if trips {
 		b.cooldown, b.until, b.recent = p.Cooldown, now+p.Cooldown, nil
@@ -122,14 +138,16 @@ type history [10]struct {
 	results, failures int
 }
 
-func (h *history) add(now, window time.Duration, failed bool) (results, failures int) {
+func (h *history) add(now, window time.Duration, o Outcome) (results, failures int) {
 	tenth := int64(now / max(1, window/10))
 	slot := &h[tenth%10]
 	if slot.tenth != tenth {
 		slot.tenth, slot.results, slot.failures = tenth, 0, 0
 	}
-	slot.results++
-	if failed {
+	if o < StreamEnded { // a stream was counted when it began
+		slot.results++
+	}
+	if o.Failed() {
 		slot.failures++
 	}
 	for _, s := range h {

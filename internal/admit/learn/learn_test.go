@@ -51,18 +51,30 @@ func TestAnAllowanceSpreadsOnlyItsLastFifth(t *testing.T) {
 		normal, critical     time.Duration
 	}{{21, 1, 0, 0}, {19, 1, 5 * second, 0}, {18, 2, 10 * second, 0}, {1, 2, 100 * second, 100 * second}, {0, 1, 100 * second, 100 * second}} {
 		var a Allowance
-		a.Observe(0, 100*second, 100, c.remaining, c.instances)
-		assert.Equal(t, []time.Duration{c.normal, c.critical}, []time.Duration{a.ReadyAt(0, false), a.ReadyAt(0, true)}, "%+v", c)
+		a.Observe(0, Report{Quota: 100, Remaining: c.remaining, Reset: 100 * second, Own: 1}, c.instances)
+		assert.Equal(t, []time.Duration{c.normal, c.critical}, []time.Duration{a.ReadyAt(0, 1, 0, false), a.ReadyAt(0, 1, 0, true)}, "%+v", c)
 		assert.True(t, a.Lapsed(100*second))
 	}
 }
 
 func TestAnAllowanceDisbelievesAReplyThatWasOvertaken(t *testing.T) {
 	var a Allowance
-	a.Charge(0, true)
-	a.Charge(0, true)
-	a.Observe(0, 100*second, 100, 0, 1)
-	a.Answered()
-	a.Observe(0, 100*second, 100, 50, 1)
-	assert.Equal(t, 100*second, a.ReadyAt(0, true))
+	a.Charge(0, 1, true)
+	a.Charge(0, 1, true)
+	a.Observe(0, Report{Quota: 100, Reset: 100 * second, Own: 1}, 1)
+	a.Answered(1)
+	a.Observe(0, Report{Quota: 100, Remaining: 50, Reset: 100 * second, Own: 1}, 1)
+	assert.Equal(t, 100*second, a.ReadyAt(0, 1, 0, true))
+}
+
+func TestAnAllowanceThatRefillsWaitsForWhatACallLacks(t *testing.T) {
+	var a Allowance
+	a.Charge(0, 750, true)
+	a.Charge(0, 300, true)
+	a.Observe(0, Report{Quota: 2000, Remaining: 400, Refill: 100, Reset: 60 * second, Own: 750}, 1)
+	for cost, want := range map[int64]time.Duration{100: 0, 750: 6500 * time.Millisecond, 9000: 19 * second} {
+		assert.Equal(t, want, a.ReadyAt(0, cost, 0, false), cost)
+	}
+	a.Charge(30*second, 2000, false)
+	assert.Equal(t, 31*second, a.ReadyAt(30*second, 100, 0, false), "it refills no further than its quota")
 }

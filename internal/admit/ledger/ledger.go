@@ -20,8 +20,9 @@ const version = 1
 // A Record is the spending of one subject of one limit, and a bound on what may
 // have been spent since it was written.
 type Record struct {
-	Version  int  `json:"v"`
-	Calendar bool `json:"calendar,omitempty"`
+	Version  int        `json:"v"`
+	Calendar bool       `json:"calendar,omitempty"`
+	Unit     meter.Unit `json:"unit,omitempty"`
 	meter.Lease
 	meter.State
 }

@@ -135,11 +135,11 @@ func (l *Line) unlist(n, list *node) {
 }
 
 // yieldUntil returns the time due of a waiter who ranks ahead and whom taking the
-// step would delay, or zero if there is none.
+// step would delay, or zero if there is none. A call with no estimate is not free.
 func (l *Line) yieldUntil(now meter.Now, s *Step, rank int64) time.Duration {
 	if q := l.queues[s.Gate]; q != nil {
 		for _, c := range q.claims {
-			if w := c.by.first; w.Rank() < rank && s.Gate.ReadyAt(now, c.cost, s.Cost, w.Priority) > c.by.due {
+			if w := c.by.first; w.Rank() < rank && s.Gate.ReadyAt(now, c.cost, max(s.Cost, 1), w.Priority) > c.by.due {
 				return c.by.due
 			}
 		}

@@ -30,9 +30,10 @@ func (l *Line) Decide(now meter.Now, route []Step, priority int, arrival int64) 
 
 // A Forecast says how long a call will wait. It admits nobody.
 type Forecast struct {
-	// At is the earliest that the call can leave, if nobody ahead gives up.
-	At time.Duration
-	// Bottleneck is the gate that sets At. One that cannot tell the time is the
+	// At is the earliest that the call can leave, if nobody ahead gives up. Likely is
+	// later if that counts on refunds, or on calls ending.
+	At, Likely time.Duration
+	// Bottleneck is the gate that sets Likely. One that cannot tell the time is the
 	// bottleneck only if no other delays the call. It is nil if none does.
 	Bottleneck Gate
 	Held       bool
@@ -41,7 +42,7 @@ type Forecast struct {
 // Forecast looks down the route of a call that is about to be added. Waiters in
 // other lanes count only if last says that they all arrived before it.
 func (l *Line) Forecast(now meter.Now, route []Step, path Path, priority int, last bool) Forecast {
-	f := Forecast{At: now.Mono}
+	f := Forecast{At: now.Mono, Likely: now.Mono}
 	lane := l.groups[path.Group].child(path.Endpoint).child(path.Account)
 	for i := range route {
 		s := &route[i]
@@ -53,14 +54,26 @@ func (l *Line) Forecast(now meter.Now, route []Step, path Path, priority int, la
 		if q := l.queues[s.Gate]; last && q != nil {
 			ahead, yield = max(ahead, q.backlog.from(priority, s.Unit)), l.yieldUntil(now, s, rank(priority, Newcomer))
 		}
-		switch at := max(yield, s.Gate.ReadyAt(now, s.Cost, ahead, priority)); {
-		case at == meter.Never && !f.Held:
+		switch soonest, likely := s.outlook(now, ahead, yield, priority); {
+		case likely == meter.Never && !f.Held:
 			f.Bottleneck, f.Held = s.Gate, true
-		case at != meter.Never && at > f.At:
-			f = Forecast{at, s.Gate, true}
+		case likely == meter.Never:
+		case likely > f.Likely:
+			f = Forecast{max(f.At, soonest), likely, s.Gate, true}
+		default:
+			f.At = max(f.At, soonest)
 		}
 	}
 	return f
+}
+
+func (s *Step) outlook(now meter.Now, ahead int64, yield time.Duration, priority int) (soonest, likely time.Duration) {
+	if g, ok := s.Gate.(Hopeful); ok {
+		soonest, likely = g.Outlook(now, s.Cost, ahead, priority)
+		return soonest, max(likely, yield)
+	}
+	at := max(yield, s.Gate.ReadyAt(now, s.Cost, ahead, priority))
+	return at, at
 }
 
 // A backlog sums the costs of some waiters, for each priority.

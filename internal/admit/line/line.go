@@ -41,6 +41,14 @@ type Gate interface {
 	Charge(now meter.Now, cost int64, serial uint64)
 }
 
+// A Hopeful gate may open before ReadyAt says, since calls under way may give back
+// what they took.
+type Hopeful interface {
+	// Outlook is the soonest that cost can pass, and a guess at when it will if ahead
+	// passes first. Neither is Never.
+	Outlook(now meter.Now, cost, ahead int64, priority int) (soonest, likely time.Duration)
+}
+
 // A Step is one gate of a call's route, with what the call costs there. A gate
 // always counts the same unit.
 type Step struct {

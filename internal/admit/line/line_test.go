@@ -115,8 +115,8 @@ func TestANewcomerIsDecidedByTheSameRule(t *testing.T) {
 		_, held := r.Decide(meter.Now{}, steps(1, narrow), priority, Newcomer)
 		assert.Equal(t, want, held, "priority %d", priority)
 	}
-	assert.Equal(t, Forecast{At: 2 * time.Second, Bottleneck: narrow, Held: true}, r.Forecast(meter.Now{}, steps(1, narrow, wide), Path{}, 1, true))
-	assert.Equal(t, Forecast{At: time.Second, Bottleneck: wide, Held: true}, r.Forecast(meter.Now{}, steps(1, narrow, wide), Path{}, 2, true))
+	assert.Equal(t, Forecast{At: 2 * time.Second, Likely: 2 * time.Second, Bottleneck: narrow, Held: true}, r.Forecast(meter.Now{}, steps(1, narrow, wide), Path{}, 1, true))
+	assert.Equal(t, Forecast{At: time.Second, Likely: time.Second, Bottleneck: wide, Held: true}, r.Forecast(meter.Now{}, steps(1, narrow, wide), Path{}, 2, true))
 }
 
 func TestAPokeWakesThoseAtAGateThatCannotTellTheTime(t *testing.T) {

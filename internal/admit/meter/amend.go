@@ -2,21 +2,30 @@ package meter
 
 // Amend changes to actual a charge that was made at the instant then, under the
 // rule still being followed. The difference belongs to the window or period that
-// was charged, so once that is over only the pace still feels a top-up.
-func (m *Meter) Amend(now, then Now, charged, actual int64) {
-	r := m.rule
+// was charged, so once that is over only the pace still feels a top-up. E is nil
+// for a charge that was not opened as an estimate.
+func (m *Meter) Amend(now, then Now, e *Estimate, charged, actual int64) {
+	r, more := m.rule, actual-charged
 	if c := m.calendar; c != nil {
-		if c.used(now, r); r.periodEnd(then.Wall) == c.end {
-			c.dated = max(0, c.dated+actual-charged)
+		switch c.used(now, r); {
+		case r.periodEnd(then.Wall) == c.end:
+			c.dated = max(0, c.dated+more)
+		case more > 0 && !c.sure(now):
+			c.undated += more
 		}
 		return
 	}
-	if actual > charged {
-		m.bucket.Take(now.Mono, float64(actual-charged))
-	} else {
-		m.bucket.Refund(then.Mono, float64(charged), float64(charged-actual))
+	switch {
+	case more > 0 && r.Kind.windowed(): // the provider forgets it after one window, however large
+		m.bucket.Take(now.Mono, float64(min(more, r.count)))
+	case more > 0:
+		m.bucket.Take(now.Mono, float64(more))
+	case e != nil:
+		m.bucket.refundEstimate(now.Mono, e, float64(-more))
+	default:
+		m.bucket.Refund(then.Mono, float64(charged), float64(-more))
 	}
 	if expiry := r.expiry(then); r.Kind.windowed() && expiry > now.Mono {
-		m.window.amend(expiry, actual-charged)
+		m.window.amend(expiry, more)
 	}
 }

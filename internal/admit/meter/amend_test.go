@@ -31,8 +31,8 @@ func TestAnAmendmentBelongsToTheChargeThatItCorrects(t *testing.T) {
 	for at := range 3 {
 		m.Charge(second(float64(at)), 3)
 	}
-	m.Amend(second(5), second(0), 3, 1)
-	m.Amend(second(5), second(1), 3, 7)
+	m.Amend(second(5), second(0), nil, 3, 1)
+	m.Amend(second(5), second(1), nil, 3, 7)
 	assert.Equal(t, second(11).Mono, m.ReadyAt(second(5), 1, 0), "the top-up has run it into debt")
 	assert.Equal(t, []int64{0, 0, 7, 10}, []int64{room(m, 5), room(m, 10), room(m, 11), room(m, 12)})
 }
@@ -41,10 +41,10 @@ func TestARefundNeverReachesALaterWindow(t *testing.T) {
 	for kind, later := range map[Kind]float64{Sliding: 11, Fixed: 11, Daily: 86_401} {
 		m := meterOf(kind)
 		m.Charge(second(1), 8)
-		m.Amend(second(2), second(1), 8, 6)
+		m.Amend(second(2), second(1), nil, 8, 6)
 		assert.EqualValues(t, 4, room(m, 2), kind)
 		m.Charge(second(later), 5)
-		m.Amend(second(later), second(1), 6, 0)
+		m.Amend(second(later), second(1), nil, 6, 0)
 		assert.EqualValues(t, 5, room(m, later), kind)
 	}
 }
@@ -80,4 +80,43 @@ func TestARefundLeavesABucketNoFullerThanTheRealCostsWould(t *testing.T) {
 		}
 	}
 	assert.Greater(t, refunded, 200.0, "the refunds must give something to prove anything")
+}
+
+func TestARefundOfAnEstimateIsExactlyWhatTheRealCostWouldHaveLeft(t *testing.T) {
+	type take struct {
+		at       Now
+		units    int64
+		estimate *Estimate // nil once closed
+	}
+	for seed := range uint64(200) {
+		dice := rand.New(rand.NewPCG(seed, 0))
+		rule := NewRule(Quota{Kind: Bucketed, Units: 10, Burst: 100, Per: time.Second, Utilization: 1}, Member{Size: 1})
+		var m Meter
+		m.Follow(second(0), rule)
+		var takes []*take
+		for at := 0.0; at < 60; at += 2 * dice.Float64() {
+			switch now, i := second(at), dice.IntN(8); {
+			case i >= len(takes) || takes[len(takes)-1-i].estimate == nil:
+				take := &take{now, dice.Int64N(50), &Estimate{}}
+				m.Charge(now, take.units)
+				m.Open(take.estimate)
+				takes = append(takes, take)
+			case dice.IntN(4) == 0:
+				take := takes[len(takes)-1-i]
+				m.Close(take.estimate)
+				take.estimate = nil
+			default:
+				take := takes[len(takes)-1-i]
+				actual := dice.Int64N(take.units/4 + 1)
+				m.Amend(now, take.at, take.estimate, take.units, actual)
+				take.units = actual
+			}
+			var ideal Meter
+			ideal.Follow(second(0), rule)
+			for _, take := range takes {
+				ideal.Charge(take.at, take.units)
+			}
+			require.InDelta(t, ideal.bucket.Level(second(at).Mono), m.bucket.Level(second(at).Mono), 1e-6, "seed %d", seed)
+		}
+	}
 }

@@ -22,6 +22,7 @@ type Bucket struct {
 	at    time.Duration
 	// Until lenientUntil the bucket may overfill by what Lateness refills.
 	lenientUntil time.Duration
+	newest       *Estimate // of those open
 }
 
 // Tune sets the units per second and the burst. A new bucket starts full, and
@@ -58,7 +59,13 @@ func (b *Bucket) holds(now time.Duration, cost, ahead int64) bool {
 }
 
 // Take removes units, whether or not they are there.
-func (b *Bucket) Take(now time.Duration, units float64) { b.level, b.at = b.Level(now)-units, now }
+func (b *Bucket) Take(now time.Duration, units float64) {
+	level := b.Level(now)
+	if e := b.newest; e != nil && b.burst-level < e.room {
+		e.room = b.burst - level
+	}
+	b.level, b.at = level-units, now
+}
 
 // LowerTo takes whatever the bucket holds above level.
 func (b *Bucket) LowerTo(now time.Duration, level float64) {
@@ -67,8 +74,8 @@ func (b *Bucket) LowerTo(now time.Duration, level float64) {
 
 // Refund gives back units of the charged that were taken at the instant then. It
 // leaves the bucket no fuller than if they had never been taken: what would have
-// overflowed before a later take is lost, and without a history the bucket must
-// assume that it was full at then.
+// overflowed before a later take is lost, and with no Estimate to go by the bucket
+// must assume that it was full at then.
 func (b *Bucket) Refund(then time.Duration, charged, units float64) {
 	b.level += max(0, min(units, charged-float64(b.at-then)*b.rate))
 }

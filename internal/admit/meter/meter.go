@@ -18,10 +18,10 @@ func (m *Meter) Rule() *Rule { return m.rule }
 func (m *Meter) Follow(now Now, r *Rule) {
 	old := m.rule
 	m.rule = r
-	if r.Kind.Calendar() {
-		if m.calendar == nil {
-			m.calendar = &calendar{}
-		}
+	if r.Kind.Calendar() && m.calendar == nil {
+		m.calendar = &calendar{}
+	}
+	if !r.Kind.Paced() {
 		return
 	}
 	m.bucket.Tune(now.Mono, r.Rate, r.burst)
@@ -34,7 +34,8 @@ func (m *Meter) Follow(now Now, r *Rule) {
 }
 
 // ReadyAt is when cost can be charged, if ahead is charged first. The cost must
-// be at most the rule's MaxCost. A calendar is always ready: see Exhausted.
+// be at most the rule's MaxCost, and ahead is negative for a refund. A calendar is
+// always ready: see Exhausted.
 func (m *Meter) ReadyAt(now Now, cost, ahead int64) time.Duration {
 	r := m.rule
 	if m.calendar != nil {

@@ -16,10 +16,15 @@ const (
 	Fixed
 	Daily
 	Monthly
+	// Concurrent has a Rule but no Meter: calls give their units back when they end.
+	Concurrent
 )
 
 // Calendar reports whether the kind resets by the date, and is not paced.
 func (k Kind) Calendar() bool { return k == Daily || k == Monthly }
+
+// Paced reports whether the kind has a rate.
+func (k Kind) Paced() bool { return k <= Fixed }
 
 // windowed reports whether the kind keeps a log of charges beside its pace.
 func (k Kind) windowed() bool { return k == Sliding || k == Fixed }
@@ -71,7 +76,7 @@ type Rule struct {
 	Member
 	// Share is the units of each window or period; a fraction when below one.
 	Share float64
-	// Rate is the pace in units per second, and zero for a calendar.
+	// Rate is the pace in units per second, or zero if the kind has none.
 	Rate float64
 	// MaxCost is the largest cost that can be admitted.
 	MaxCost int64
@@ -98,6 +103,11 @@ func NewRule(q Quota, m Member, linked ...Quota) *Rule {
 	r.Share, r.MaxCost = float64(r.count), r.count
 	if q.Kind.Calendar() {
 		r.MaxCost = max(r.count, 1) // a share of nothing is exhausted, and the call is not at fault
+		return r
+	}
+	if q.Kind == Concurrent {
+		r.MaxCost = max(r.count, 1)
+		r.Share, r.Weakened = float64(r.MaxCost), q.Units < m.Size
 		return r
 	}
 	r.span, r.burst = q.Span(), float64(max(1, m.part(q.Burst)))

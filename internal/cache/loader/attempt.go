@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // Call returns the group and the priority to call with.
@@ -14,6 +15,52 @@ func (b *Batch[K, G, V]) Call() (group G, priority int) {
 	defer b.loader.mu.Unlock()
 	b.asked = b.priority
 	return b.group.id, b.priority
+}
+
+// Estimate adds to r the units of as many of the batch's keys as one call can carry, and
+// of the first in any case. The rest move to another batch, so that they cannot share a refusal.
+func (b *Batch[K, G, V]) Estimate(r *admit.Request) {
+	b.loader.mu.Lock()
+	defer b.loader.mu.Unlock()
+	for i, f := range b.flights {
+		fewer := r.Cost
+		if r.Cost.AddEstimate(f.units); f.units == nil || b.loader.Limiter.Admits(r) {
+			continue
+		}
+		if i > 0 {
+			r.Cost = fewer
+		}
+		b.keepLocked(max(i, 1))
+		return
+	}
+}
+
+// keepLocked moves all but the first n keys to another batch, and lets no more join.
+func (b *Batch[K, G, V]) keepLocked(n int) {
+	l := b.loader
+	b.stopFillingLocked()
+	for _, f := range slices.Clone(b.flights[n:]) {
+		l.unbatchLocked(f)
+		l.batchLocked(f, b.group, b.priority)
+	}
+	l.planLocked()
+}
+
+// fitLocked makes the estimate on tab that of the batch's keys. Those that came after it
+// was charged, and that the limits have no room for, move to another batch. It returns
+// false if not even the first fits.
+func (b *Batch[K, G, V]) fitLocked(tab *admit.Tab) bool {
+	sums := make([]meter.Cost, len(b.flights)+1)
+	for i, f := range b.flights {
+		sums[i+1] = sums[i]
+		sums[i+1].AddEstimate(f.units)
+	}
+	n := len(b.flights)
+	for n > 0 && !tab.Resize(&sums[n], b.priority) {
+		n--
+	}
+	b.keepLocked(max(n, 1))
+	return n > 0
 }
 
 func (b *Batch[K, G, V]) delayed(expected time.Duration, why admit.Refusal) {
@@ -35,8 +82,9 @@ func (b *Batch[K, G, V]) notifyLocked() {
 // just been called off. The first attempt fills its spare places.
 //
 // The lock comes between the permit and the call, so once Send has it, it asks
-// whether the permit is still fresh. If not, it does nothing and returns false.
-func (b *Batch[K, G, V]) Send(fresh func() bool) (_ []K, ok bool) {
+// whether the permit is still fresh. It returns false if not, or if the permit's tab,
+// which may be nil, is for keys that have left and too small for the rest.
+func (b *Batch[K, G, V]) Send(tab *admit.Tab, fresh func() bool) (_ []K, ok bool) {
 	l := b.loader
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -52,6 +100,9 @@ func (b *Batch[K, G, V]) Send(fresh func() bool) (_ []K, ok bool) {
 		b.takeWaitingLocked()
 		l.takeDueLocked(b, now)
 		l.planLocked()
+	}
+	if tab != nil && !b.fitLocked(tab) {
+		return nil, false
 	}
 	b.running, b.leavesAt, b.delay = true, 0, admit.Refusal{}
 	if b.shedHungLocked(); len(b.flights) == 0 {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/cache/table"
 )
 
@@ -13,6 +14,7 @@ import (
 type Flight[K, G comparable, V any] struct {
 	key     K
 	ctx     context.Context // for its values
+	units   *meter.Cost
 	batch   *Batch[K, G, V] // nil once finished
 	readers int
 	wanted  bool // it goes on even with no readers
@@ -98,8 +100,8 @@ func (f *Flight[K, G, V]) notify() {
 
 // newFlightLocked takes the key's new readers from any other flight. That one may still
 // store its value if it ends first, or overlapping loads would never store any.
-func (l *Loader[K, G, V]) newFlightLocked(ctx context.Context, key K) *Flight[K, G, V] {
-	f := &Flight[K, G, V]{key: key, ctx: ctx, older: l.flights[key]}
+func (l *Loader[K, G, V]) newFlightLocked(ctx context.Context, key K, units *meter.Cost) *Flight[K, G, V] {
+	f := &Flight[K, G, V]{key: key, ctx: ctx, units: units, older: l.flights[key]}
 	l.flights[key] = f
 	l.loading++
 	if t := l.tasks[key]; t != nil {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/cache/table"
 	"github.com/sluice/sluice/internal/callback"
 	"github.com/sluice/sluice/internal/minheap"
@@ -37,7 +38,7 @@ type Config[K, G comparable, V any] struct {
 	// anew. RefreshGroup returns its group, or false if it is not to be; it may run
 	// the user's code, and is called with no lock held.
 	RefreshAt    float64
-	RefreshGroup func(K) (G, bool)
+	RefreshGroup func(K) (Load[G], bool)
 	// RetryBase and RetryCap bound the delay after a failed refresh.
 	RetryBase, RetryCap time.Duration
 	// MaxTasks bounds the single refreshes that are scheduled.
@@ -88,10 +89,17 @@ func New[K, G comparable, V any](c Config[K, G, V]) *Loader[K, G, V] {
 	}
 }
 
+// A Load says how a key is loaded: in which group, and what it adds to the estimate of
+// its batch. Units is nil for nothing, and never changes.
+type Load[G comparable] struct {
+	Group G
+	Units *meter.Cost
+}
+
 // A Want is a reader's wish for one key.
 type Want[K, G comparable, V any] struct {
-	Key      K
-	Group    G
+	Key K
+	Load[G]
 	Priority int
 	// Join sets one of these: an entry that has arrived meanwhile, a flight to
 	// follow and then Leave, or the reason for neither.
@@ -128,7 +136,7 @@ func (l *Loader[K, G, V]) joinLocked(ctx context.Context, w *Want[K, G, V], sent
 	if over := l.loading - l.MaxLoads; over >= 0 && (w.Priority < admit.Critical || over > l.MaxLoads/10) {
 		return nil, ErrFull
 	}
-	f = l.newFlightLocked(ctx, w.Key)
+	f = l.newFlightLocked(ctx, w.Key, w.Units)
 	f.readers++
 	l.batchLocked(f, l.groupLocked(w.Group), w.Priority)
 	return f, nil

@@ -38,7 +38,7 @@ func newLoader(t *testing.T, run func(*batch)) *Loader[int, int, int] {
 }
 
 func joinKey(t *testing.T, l *Loader[int, int, int], key, priority int, maxAge time.Duration) *Flight[int, int, int] {
-	wants := []Want[int, int, int]{{Key: key, Group: key % 3, Priority: priority}}
+	wants := []Want[int, int, int]{{Key: key, Load: Load[int]{Group: key % 3}, Priority: priority}}
 	l.Join(t.Context(), wants, maxAge)
 	return wants[0].Flight
 }
@@ -74,7 +74,7 @@ func TestABatchCalledOffAsItsPermitComesSendsNothing(t *testing.T) {
 		f := joinKey(t, l, 1, 0, time.Hour)
 		b := f.batch
 		l.Leave(f, false)
-		keys, ok := b.Send(fresh)
+		keys, ok := b.Send(nil, fresh)
 		require.True(t, ok)
 		require.Empty(t, keys)
 		require.Zero(t, l.Counts().Loads)
@@ -89,7 +89,7 @@ func TestNothingIsLeftOnceIdle(t *testing.T) {
 				luck := rand.New(rand.NewPCG(seed, uint64(time.Now().UnixNano())))
 				for attempts := 1 + luck.IntN(2); attempts > 0; attempts-- {
 					time.Sleep(time.Duration(luck.IntN(50)) * time.Millisecond)
-					b.Send(fresh)
+					b.Send(nil, fresh)
 					time.Sleep(time.Duration(luck.IntN(50)) * time.Millisecond)
 					if attempts > 1 {
 						b.Retry(errRefused, 0)
@@ -102,13 +102,13 @@ func TestNothingIsLeftOnceIdle(t *testing.T) {
 				switch random.IntN(8) {
 				case 0:
 					l.Invalidate(key)
-					l.Reload(key, key%3, l.Now()+delay)
+					l.Reload(key, Load[int]{Group: key % 3}, l.Now()+delay)
 				case 1:
 					l.Set(&table.Entry[int, int]{Key: key, Cost: 1}, true)
 				case 2:
-					l.refresh(t.Context(), key, key%3, l.Now()+delay, delay/2)
+					l.refresh(t.Context(), key, Load[int]{Group: key % 3}, l.Now()+delay, delay/2)
 				case 3:
-					require.NoError(t, l.KeepWarm(delay, []Grouped[int, int]{{key, key % 3}}))
+					require.NoError(t, l.KeepWarm(delay, []Grouped[int, int]{{key, Load[int]{Group: key % 3}}}))
 				default:
 					if f, wanted := joinKey(t, l, key, random.IntN(3), delay), random.IntN(2) == 0; f != nil {
 						time.AfterFunc(delay, func() { l.Leave(f, wanted) })
@@ -131,10 +131,10 @@ func TestABatchWithAStalePermitSendsNothingYet(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLoader(t, func(b *batch) { <-b.Context.Done() })
 		f := joinKey(t, l, 1, 0, time.Hour)
-		_, ok := f.batch.Send(func() bool { return false })
+		_, ok := f.batch.Send(nil, func() bool { return false })
 		require.False(t, ok)
 		require.False(t, l.Progress(f).Sent)
-		keys, _ := f.batch.Send(fresh)
+		keys, _ := f.batch.Send(nil, fresh)
 		require.Equal(t, []int{1}, keys)
 		require.EqualValues(t, 1, l.Counts().Loads)
 	})

@@ -31,9 +31,9 @@ func (l *Loader[K, G, V]) ConsiderRefresh(ctx context.Context, e *table.Entry[K,
 	if now+2*gap < at {
 		return
 	}
-	if group, ok := l.RefreshGroup(e.Key); ok {
+	if load, ok := l.RefreshGroup(e.Key); ok {
 		e.NextLook.Store(int64(never))
-		if !l.refresh(context.WithoutCancel(ctx), e.Key, group, at, life/4) {
+		if !l.refresh(context.WithoutCancel(ctx), e.Key, load, at, life/4) {
 			e.NextLook.Store(int64(now + life/looksPerLife))
 		}
 	}

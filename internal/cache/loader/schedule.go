@@ -25,6 +25,7 @@ const (
 type task[K, G comparable, V any] struct {
 	key   K
 	group *group[K, G, V]
+	units *meter.Cost
 	ctx   context.Context
 	slot  minheap.Slot
 
@@ -41,12 +42,15 @@ func (t *task[K, G, V]) soon(now time.Duration) bool {
 }
 
 // taskLocked returns the key's task. It makes one only if there is room.
-func (l *Loader[K, G, V]) taskLocked(key K, id G, room bool) *task[K, G, V] {
+func (l *Loader[K, G, V]) taskLocked(key K, load Load[G], room bool) *task[K, G, V] {
 	t := l.tasks[key]
 	if t == nil && room && !l.closed {
-		t = &task[K, G, V]{key: key, group: l.groupLocked(id), ctx: context.Background(), warmAt: never, refreshAt: never, reloadAt: never}
+		t = &task[K, G, V]{key: key, group: l.groupLocked(load.Group), ctx: context.Background(), warmAt: never, refreshAt: never, reloadAt: never}
 		t.group.users++
 		l.tasks[key] = t
+	}
+	if t != nil {
+		t.units = load.Units
 	}
 	return t
 }
@@ -55,10 +59,10 @@ func (l *Loader[K, G, V]) roomForSingleLocked() bool { return len(l.tasks)-l.war
 
 // refresh loads a key at the given instant, or up to lead before it, if it is
 // still on the table. It reports whether there was room to note that.
-func (l *Loader[K, G, V]) refresh(ctx context.Context, key K, id G, at, lead time.Duration) bool {
+func (l *Loader[K, G, V]) refresh(ctx context.Context, key K, load Load[G], at, lead time.Duration) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := l.taskLocked(key, id, l.roomForSingleLocked())
+	t := l.taskLocked(key, load, l.roomForSingleLocked())
 	if t != nil {
 		t.ctx, t.refreshAt, t.lead = ctx, at, lead
 		l.requeueLocked(t)
@@ -68,10 +72,10 @@ func (l *Loader[K, G, V]) refresh(ctx context.Context, key K, id G, at, lead tim
 }
 
 // Reload is like refresh, but no earlier load stands in for it.
-func (l *Loader[K, G, V]) Reload(key K, id G, at time.Duration) bool {
+func (l *Loader[K, G, V]) Reload(key K, load Load[G], at time.Duration) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := l.taskLocked(key, id, l.roomForSingleLocked())
+	t := l.taskLocked(key, load, l.roomForSingleLocked())
 	if t != nil {
 		t.reloadAt = at
 		l.requeueLocked(t)
@@ -148,7 +152,7 @@ func (l *Loader[K, G, V]) beginLocked(t *task[K, G, V]) *Flight[K, G, V] {
 		l.requeueLocked(t)
 		return nil
 	}
-	f := l.newFlightLocked(t.ctx, t.key)
+	f := l.newFlightLocked(t.ctx, t.key, t.units)
 	f.wanted, f.timed = true, true
 	return f
 }

@@ -11,10 +11,10 @@ import (
 // their permits need it too, and would bunch up behind a million keys.
 const warmAtOnce = 256
 
-// A Grouped key comes with the group that it is loaded in.
+// A Grouped key comes with the way that it is loaded.
 type Grouped[K, G comparable] struct {
-	Key   K
-	Group G
+	Key K
+	Load[G]
 }
 
 // KeepWarm loads the keys at every interval. It takes all of them or none.
@@ -32,7 +32,7 @@ func (l *Loader[K, G, V]) KeepWarm(every time.Duration, keys []Grouped[K, G]) er
 	if total > l.MaxWarm {
 		return fmt.Errorf("%d keys would be kept warm, and MaxWarm is %d", total, l.MaxWarm)
 	}
-	if !inSteps(l, keys, func(k Grouped[K, G]) { l.warmLocked(l.taskLocked(k.Key, k.Group, true), every) }) {
+	if !inSteps(l, keys, func(k Grouped[K, G]) { l.warmLocked(l.taskLocked(k.Key, k.Load, true), every) }) {
 		return ErrClosed
 	}
 	return nil

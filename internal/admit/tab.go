@@ -1,0 +1,173 @@
+package admit
+
+import (
+	"context"
+
+	"github.com/sluice/sluice/internal/admit/meter"
+)
+
+// A Tab lists what an attempt has taken and may give back: its estimates, and its slots
+// at Concurrent limits. It is open until the attempt has finished and every hold on it is
+// released. A guard with no such limit makes none.
+//
+// It is also the attempt's context, which saves that an allocation.
+type Tab struct {
+	context.Context
+
+	permit  Permit
+	entries []entry
+	slot    bool
+	// The limiter's lock guards these, and what is in the entries.
+	holders   int // the attempt and its holds; zero once closed
+	corrected bool
+}
+
+// An entry is what a tab has open at one gate.
+type entry struct {
+	gate     *quotaGate
+	units    int64
+	estimate meter.Estimate
+}
+
+type tabKey struct{}
+
+// Attach makes t the context of its attempt.
+func (t *Tab) Attach(attempt context.Context) context.Context {
+	t.Context = attempt
+	return t
+}
+
+// Value implements context.Context.
+func (t *Tab) Value(key any) any {
+	if key == (tabKey{}) {
+		return t
+	}
+	return t.Context.Value(key)
+}
+
+// TabIn returns the innermost tab of ctx, or nil.
+func TabIn(ctx context.Context) *Tab {
+	t, _ := ctx.Value(tabKey{}).(*Tab)
+	return t
+}
+
+// Limiter is the one that made t.
+func (t *Tab) Limiter() *Limiter { return t.permit.key.limiter }
+
+// HasSlot reports whether t counts at a Concurrent limit.
+func (t *Tab) HasSlot() bool { return t.slot }
+
+// openTabLocked follows the charge of the route just found.
+func (l *Limiter) openTabLocked(p Permit) *Tab {
+	t := &Tab{permit: p, holders: 1}
+	for _, s := range l.route.steps {
+		if g := quotaOf(s.Gate); g != nil && g.limit.tabbed() {
+			if t.entries == nil {
+				t.entries = make([]entry, 0, len(l.route.steps)) // never to grow, as meters point into it
+			}
+			t.entries = append(t.entries, entry{gate: g, units: s.Cost})
+			t.slot = t.slot || g.limit.quota.Kind == meter.Concurrent
+			g.open(&t.entries[len(t.entries)-1])
+		}
+	}
+	return t
+}
+
+// Correct replaces t's estimates, unless it has closed.
+func (t *Tab) Correct(actual *meter.Cost) {
+	l := t.Limiter()
+	l.lock()
+	defer l.mu.Unlock()
+	if t.holders > 0 {
+		now := l.nowLocked()
+		t.corrected = true
+		t.amendLocked(now, actual)
+		l.dispatchLocked(now)
+	}
+}
+
+// Resize replaces the estimates of a call that is yet to be sent. It does nothing, and
+// returns false, unless what they grow by could leave now.
+func (t *Tab) Resize(cost *meter.Cost, priority int) bool {
+	l := t.Limiter()
+	l.lock()
+	defer l.mu.Unlock()
+	now := l.nowLocked()
+	for i := range t.entries {
+		e := &t.entries[i]
+		m := e.gate.limit
+		if m.unit != meter.Requests && cost[m.unit] > e.units && !l.hasRoomLocked(now, e.gate, cost[m.unit]-e.units, priority) {
+			return false
+		}
+	}
+	t.amendLocked(now, cost)
+	l.dispatchLocked(now)
+	return true
+}
+
+// Hold keeps t open until a Release. It returns false if t has closed.
+func (t *Tab) Hold() bool {
+	l := t.Limiter()
+	l.lock()
+	defer l.mu.Unlock()
+	if t.holders == 0 {
+		return false
+	}
+	t.holders++
+	return true
+}
+
+// Release ends one hold.
+func (t *Tab) Release() {
+	l := t.Limiter()
+	l.lock()
+	defer l.mu.Unlock()
+	now := l.nowLocked()
+	t.releaseLocked(now)
+	l.dispatchLocked(now)
+}
+
+// finishLocked takes the outcome of t's attempt. Only a success leaves its holds standing.
+func (t *Tab) finishLocked(now meter.Now, o *Outcome) {
+	if o.NotSent || o.Refused && !t.corrected {
+		t.amendLocked(now, &meter.Cost{})
+	}
+	if !o.Succeeded {
+		t.holders = 1
+	}
+	t.releaseLocked(now)
+}
+
+func (t *Tab) amendLocked(now meter.Now, actual *meter.Cost) {
+	l := t.Limiter()
+	for i := range t.entries {
+		e := &t.entries[i]
+		if m := e.gate.limit; m.unit != meter.Requests && actual[m.unit] != e.units && !m.removed && !l.closed {
+			estimateGate{e.gate}.correct(now, t.permit, e, actual[m.unit])
+			l.waiting.Poke(e.gate.inLine())
+		}
+	}
+}
+
+func (t *Tab) releaseLocked(now meter.Now) {
+	if t.holders == 0 {
+		return
+	}
+	if t.holders--; t.holders > 0 {
+		return
+	}
+	l, unwanted := t.Limiter(), false
+	for i := range t.entries {
+		e := &t.entries[i]
+		g := e.gate
+		g.close(now, t.permit, e)
+		unwanted = unwanted || g.limit.name.Key != "" && !l.waiting.Knows(g.inLine())
+		l.waiting.Poke(g.inLine())
+	}
+	// Waiters chose their keys by a guess at when calls would end.
+	if freed := t.permit.key; unwanted && l.waiting.Len() > 0 {
+		l.rerouteLocked(now, func(w *ticket) bool {
+			return w.key != freed && freed.fitness(now, &w.request) <= w.key.fitness(now, &w.request)
+		})
+	}
+}
