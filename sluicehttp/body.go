@@ -10,14 +10,16 @@ import (
 
 // open makes the body of resp one that can be looked at, and that hangs up when
 // it is done with.
-func open(resp *http.Response, hangUp context.CancelCauseFunc) *answer {
-	a := &answer{Response: resp, hangUp: hangUp}
+func open(wire context.Context, resp *http.Response, hangUp context.CancelCauseFunc) *answer {
+	a := &answer{Response: resp, wire: wire, hangUp: hangUp}
 	if resp.Header == nil {
 		resp.Header = http.Header{}
 	}
 	if resp.Body == nil {
 		resp.Body = http.NoBody
 	}
+	a.source = resp.Body
+	a.empty = resp.Body == http.NoBody || resp.StatusCode == http.StatusNoContent || resp.StatusCode == http.StatusNotModified
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		hangUp(nil) // the body is now a connection: the caller's own, and writable
 		return a
@@ -28,9 +30,9 @@ func open(resp *http.Response, hangUp context.CancelCauseFunc) *answer {
 			patience = peek.Forever
 		}
 		a.body = peek.New(resp.Body, patience)
-		resp.Body = a.body
+		a.source = a.body
 	}
-	resp.Body = &endingBody{ReadCloser: resp.Body, end: func() { hangUp(nil) }}
+	resp.Body = &endingBody{ReadCloser: a.source, end: func() { hangUp(nil) }}
 	return a
 }
 
@@ -42,9 +44,18 @@ func (a *answer) whole(limit int) ([]byte, bool) {
 	return a.body.Bytes(limit)
 }
 
+// arrived is whole without the wait.
+func (a *answer) arrived() ([]byte, bool) {
+	if a.body == nil {
+		return nil, false
+	}
+	return a.body.Whole()
+}
+
 // endWith cuts the body off when ctx ends.
 func (a *answer) endWith(ctx context.Context) {
-	stop := context.AfterFunc(ctx, func() { a.hangUp(context.Cause(ctx)) })
+	hangUp := a.hangUp // ctx must not keep a dropped body alive
+	stop := context.AfterFunc(ctx, func() { hangUp(context.Cause(ctx)) })
 	a.Body = &endingBody{ReadCloser: a.Body, end: func() { stop() }}
 }
 

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/layered"
 )
@@ -57,6 +59,7 @@ type cache struct {
 	transport *Transport
 	entries   *sluice.Cache[key, *entry]
 	versions  *versions
+	estimates *lru.Cache[digest, sluice.Units] // of the requests that have one
 	// unkeyed holds the request headers that are left out of keys.
 	unkeyed     map[string]bool
 	unsubscribe func()
@@ -69,16 +72,18 @@ func newCache(t *Transport, cfg CacheConfig) (*cache, error) {
 	if cfg.Route == nil {
 		return nil, nil
 	}
+	mostEntries := int(min(cfg.MaxBytes/entryOverhead+1, math.MaxInt32))
 	c := &cache{
 		CacheConfig: cfg,
 		transport:   t,
-		versions:    newVersions(int(min(cfg.MaxBytes/entryOverhead+1, math.MaxInt32))),
+		versions:    newVersions(mostEntries),
+		estimates:   newLRU[digest, sluice.Units](mostEntries),
 		unkeyed:     unkeyedHeaders(t.provider.Volatile),
 	}
 	var err error
 	c.entries, err = sluice.NewCache(t.guard, sluice.CacheConfig[key, *entry]{
 		Name:        cfg.Name,
-		CallFor:     func(k key) sluice.Call { return k.Call },
+		CallFor:     c.callFor,
 		Load:        c.load,
 		LoadTimeout: cfg.LoadTimeout,
 		TTL:         time.Minute, // required, though TTLFor always decides

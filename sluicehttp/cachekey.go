@@ -38,9 +38,18 @@ func unkeyedHeaders(volatile []string) map[string]bool {
 
 func (c *cache) keyFor(x *exchange) key {
 	k := key{Request: c.digest(x.request), Call: x.call}
-	k.Call.Priority = sluice.Normal // readers of all priorities share a reply
+	k.Call.Priority, k.Call.Units = sluice.Normal, sluice.Units{} // readers who differ in these share a reply
+	if x.call.Units != k.Call.Units {
+		c.estimates.Add(k.Request, x.call.Units)
+	}
 	k.Version = c.versions.enrol(sha256.Sum256([]byte(c.transport.provider.Resource(x.request))), k)
 	return k
+}
+
+// callFor returns the Call that loads k, with the latest estimate for its request.
+func (c *cache) callFor(k key) sluice.Call {
+	k.Call.Units, _ = c.estimates.Get(k.Request)
+	return k.Call
 }
 
 func (c *cache) digest(r *Request) digest {

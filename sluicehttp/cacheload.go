@@ -63,7 +63,7 @@ func (c *cache) load(ctx context.Context, k key) (*entry, error) {
 	}
 	rd.hand(nil, nil)
 
-	x := &exchange{transport: c.transport, request: rd.request, call: k.Call, keep: c.MaxReplyBytes, bodyTaken: true}
+	x := &exchange{transport: c.transport, request: rd.request, call: c.callFor(k), keep: c.MaxReplyBytes, bodyTaken: true}
 	held, _ := c.entries.Peek(k)
 	// On a POST, If-None-Match is a precondition and not a validator.
 	revalidating := held.Value.etag() != "" && rd.request.safe()

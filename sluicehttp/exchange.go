@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"time"
@@ -37,12 +38,15 @@ func (x *exchange) replayable() bool { return !x.request.hasBody() || x.request.
 // An answer is a response that is still open, and what it meant.
 type answer struct {
 	*http.Response
-	body    *peek.Body // nil if it is a stream
+	body    *peek.Body    // nil if it is a stream
+	source  io.ReadCloser // what Body reads from
 	failed  bool
 	verdict sluice.Verdict
 	// unchecked says that the profile could not read a body that it asked for.
 	unchecked bool
-	// hangUp ends the context that the body is read under.
+	empty     bool // there is no body to wait for
+	// hangUp ends wire, the context that the body is read under.
+	wire   context.Context
 	hangUp context.CancelCauseFunc
 }
 
@@ -128,7 +132,7 @@ func (x *exchange) attempt(ctx, lifetime context.Context) (a *answer, err error)
 	if err != nil {
 		return nil, x.unanswered(ctx, err)
 	}
-	opened = open(resp, hangUp)
+	opened = open(wire, resp, hangUp)
 	x.judge(ctx, opened, out)
 	if x.attempted != nil {
 		x.attempted(opened, opened.verdict)
@@ -222,6 +226,7 @@ func (x *exchange) judge(ctx context.Context, a *answer, sent *Request) {
 	if !a.failed && a.body != nil && a.body.Err() != nil {
 		a.failed = true
 	}
+	x.follow(ctx, a, reply)
 }
 
 func retried(c sluice.Class) bool { return c == sluice.ClassTransient || c == sluice.ClassThrottled }

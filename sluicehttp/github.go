@@ -13,10 +13,13 @@ import (
 // the rate-limit resource, such as "core", "search" or "graphql", and the account
 // is the [Fingerprint] of the token. An [ErrorCode] holds the type of a GraphQL
 // error in Code, or the message of a REST error in Message.
+//
+// It counts the [sluice.Points] of the secondary limits: 1 for a read and 5 for a write.
 func GitHub() Provider {
 	return Provider{
 		Call: func(r *Request, call sluice.Call) sluice.Call {
 			call.Endpoint, call.Account = githubResource(r), Fingerprint(bearer(r))
+			call.Units.Points = githubPoints(r)
 			return call
 		},
 		Classify:     classifyGitHub,
@@ -28,7 +31,26 @@ func GitHub() Provider {
 			}
 			return standardAllowance(r)
 		},
+		Usage: func(r *Reply, u *Usage) {
+			// Points are for asking, so a request that is turned down for its content pays too.
+			if r.StatusCode != http.StatusTooManyRequests && r.StatusCode != http.StatusForbidden {
+				u.Correct(u.Call.Units)
+			}
+		},
 	}
+}
+
+func githubPoints(r *Request) int {
+	const read, write = 1, 5
+	if r.safe() {
+		return read
+	}
+	if githubResource(r) == "graphql" {
+		if q, ok := graphQLOf(r); ok && !q.mutates() {
+			return read
+		}
+	}
+	return write
 }
 
 // githubSecondary is the least wait that GitHub asks for when it names none.

@@ -1,61 +1,94 @@
 package sluicehttp
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
 )
 
-// OpenAI returns the profile of OpenAI's API. The endpoint is the model named in
-// a JSON body, or else the collection, such as "files". The account is the
-// [Fingerprint] of the key. An [ErrorCode] holds error.type in Code and
-// error.code in SubCode.
-func OpenAI() Provider {
-	return llmProvider(func(h http.Header) (limit, remaining string, full time.Duration) {
-		full, _ = time.ParseDuration(h.Get("X-Ratelimit-Reset-Requests"))
-		return h.Get("X-Ratelimit-Limit-Requests"), h.Get("X-Ratelimit-Remaining-Requests"), full
-	})
+// A modelAPI holds what differs between the providers of models.
+type modelAPI struct {
+	// bucket reads the headers that describe one budget, such as "requests", with the
+	// time until it is full.
+	bucket   func(h http.Header, name string) (limit, remaining string, full time.Duration)
+	budgets  map[string]sluice.Unit // those of tokens
+	estimate func(prompt) sluice.Units
+	// watch is called for a successful reply to a request that had an estimate.
+	watch func(*Reply, *Usage)
 }
 
-// Anthropic returns the profile of Anthropic's API. Endpoint, account and
-// [ErrorCode] are as for [OpenAI].
-func Anthropic() Provider {
-	return llmProvider(func(h http.Header) (limit, remaining string, full time.Duration) {
-		if at, err := time.Parse(time.RFC3339, h.Get("Anthropic-Ratelimit-Requests-Reset")); err == nil {
-			full = ratehint.Until(h, at)
-		}
-		return h.Get("Anthropic-Ratelimit-Requests-Limit"), h.Get("Anthropic-Ratelimit-Requests-Remaining"), full
-	})
-}
-
-// llmProvider is given the one thing in which the two differ: the headers that
-// describe the bucket of requests, with the time until it is full.
-func llmProvider(bucket func(http.Header) (limit, remaining string, full time.Duration)) Provider {
-	allowance := func(r *Reply) (sluice.Allowance, bool) {
-		limit, remaining, full := bucket(r.Header)
-		size, _ := ratehint.Count(limit)
-		left, ok := ratehint.Count(remaining)
-		if !ok || left >= size || full <= 0 {
-			return sluice.Allowance{}, false
-		}
-		return bucketAllowance(size, left, full/time.Duration(size-left)), true
-	}
+func (api modelAPI) provider() Provider {
 	return Provider{
 		Call: func(r *Request, call sluice.Call) sluice.Call {
 			call.Endpoint = cmp.Or(modelOf(r), collection(r.URL.Path), call.Endpoint)
 			call.Account = Fingerprint(cmp.Or(r.Header.Get("X-Api-Key"), r.Header.Get("Api-Key"), bearer(r)))
+			if p, ok := promptOf(r); ok {
+				call.Units = api.estimate(p)
+			}
 			return call
 		},
-		Classify:     func(r *Reply) (sluice.Verdict, bool) { return classifyLLM(r, allowance) },
+		Classify:     func(r *Reply) (sluice.Verdict, bool) { return classifyLLM(r, api.requestsLeft) },
 		ClassifyCode: func(e ErrorCode) sluice.Verdict { return typedVerdict(llmCodes, e) },
-		Allowance:    allowance,
+		Allowance:    api.requestsLeft,
+		Usage:        api.usage,
 		Volatile:     []string{"X-Stainless-Retry-Count", "X-Stainless-Timeout"},
 	}
+}
+
+func (api modelAPI) requestsLeft(r *Reply) (sluice.Allowance, bool) {
+	limit, remaining, full := api.bucket(r.Header, "requests")
+	size, _ := ratehint.Count(limit)
+	left, ok := ratehint.Count(remaining)
+	if !ok || left >= size || full <= 0 {
+		return sluice.Allowance{}, false
+	}
+	return bucketAllowance(size, left, full/time.Duration(size-left)), true
+}
+
+func (api modelAPI) usage(r *Reply, u *Usage) {
+	for name, unit := range api.budgets {
+		limit, remaining, full := api.bucket(r.Header, name)
+		size, _ := ratehint.Count(limit)
+		if left, ok := ratehint.Count(remaining); ok {
+			refill := float64(size) / time.Minute.Seconds() // all that a full bucket tells
+			if left < size && full > 0 {
+				refill = float64(size-left) / full.Seconds()
+			}
+			u.Observe(sluice.Allowance{Unit: unit, Quota: size, Remaining: left, Reset: full, Refill: refill})
+		}
+	}
+	if r.StatusCode != http.StatusOK {
+		return
+	}
+	if u.Call.Units != (sluice.Units{}) { // a stored reply that is fetched again has usage too
+		api.watch(r, u)
+	}
+	if mediaType(r.Header) == eventStream {
+		Watch(u, func(e errorEvent) { u.Fail(e.verdict()) }, "error", "response.error", "code")
+	}
+}
+
+// An errorEvent has the forms of Anthropic and of OpenAI's chat, and the two of its Responses.
+type errorEvent struct {
+	Error    struct{ Type, Code code }
+	Response struct{ Error struct{ Code code } }
+	Code     code
+}
+
+func (e errorEvent) verdict() sluice.Verdict {
+	return typedVerdict(llmCodes, ErrorCode{Code: string(e.Error.Type), SubCode: string(cmp.Or(e.Error.Code, e.Response.Error.Code, e.Code))})
+}
+
+// mostTokens is far above any model's context. A count beyond it is not believed.
+const mostTokens = 1 << 24
+
+// believable reports whether every count that a reply has given could be true.
+func believable(counts ...*int) bool {
+	return !slices.ContainsFunc(counts, func(n *int) bool { return n != nil && (*n < 0 || *n > mostTokens) })
 }
 
 const statusOverloaded = 529
@@ -98,26 +131,4 @@ func classifyLLM(r *Reply, allowance func(*Reply) (sluice.Allowance, bool)) (slu
 		return v, true
 	}
 	return obeyShouldRetry(v, r, "X-Should-Retry"), true
-}
-
-// modelOf reads member by member, so that a prompt longer than Peek sees does
-// not hide a model that precedes it.
-func modelOf(r *Request) (model string) {
-	if mediaType(r.Header) != "application/json" {
-		return ""
-	}
-	data, _ := r.Peek()
-	d := json.NewDecoder(bytes.NewReader(data))
-	if open, _ := d.Token(); open != json.Delim('{') {
-		return ""
-	}
-	for {
-		if name, _ := d.Token(); name == "model" {
-			_ = d.Decode(&model)
-			return model
-		}
-		if d.Decode(new(json.RawMessage)) != nil {
-			return ""
-		}
-	}
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
 )
@@ -16,9 +18,9 @@ import (
 // so the zero Provider suits most. To write your own, fill in what differs, or
 // change a field of a ready one. The functions must be safe for concurrent use.
 type Provider struct {
-	// Call finds the endpoint and account of a request. It is given the standard
-	// Call: the host is the Endpoint, there is no Account, and a POST or PATCH
-	// without an Idempotency-Key is NonIdempotent.
+	// Call finds the endpoint and account of a request, and estimates its Units. It is
+	// given the standard Call: the host is the Endpoint, there is no Account, and a
+	// POST or PATCH without an Idempotency-Key is NonIdempotent.
 	Call func(*Request, sluice.Call) sluice.Call
 	// Classify reports whether a reply is a failure, and what it means.
 	// Default [Reply.Standard].
@@ -26,6 +28,10 @@ type Provider struct {
 	// Allowance reports what a reply says is left of a quota, for
 	// [sluice.Guard.Observe]. The default reads RateLimit and X-RateLimit headers.
 	Allowance func(*Reply) (sluice.Allowance, bool)
+	// Usage finds the tokens or points that an attempt really cost, and what is left of
+	// their budgets. It is given every reply, after Classify. It may read the headers at
+	// once, and [Watch] the body. By default the estimate stands.
+	Usage func(*Reply, *Usage)
 
 	// Volatile names the parameters and headers that change from one request to
 	// the next and leave the reply the same. They stay out of cache keys, so none
@@ -97,6 +103,11 @@ func standardResource(r *Request) string {
 // spread what remains at just under the rate of refill.
 func bucketAllowance(size, remaining int, refill time.Duration) sluice.Allowance {
 	return sluice.Allowance{Quota: size, Remaining: remaining, Reset: ratehint.Seconds(refill.Seconds() * (float64(remaining) + 1))}
+}
+
+func newLRU[K comparable, V any](bound int) *lru.Cache[K, V] {
+	c, _ := lru.New[K, V](bound) // fails only for a bound below 1
+	return c
 }
 
 // bearer returns the Authorization header without its scheme, so that one

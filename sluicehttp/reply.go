@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	eventStream  = "text/event-stream"
 	maxReplyPeek = 64 << 10
 	// streamPatience is how long a body of unknown length may keep us waiting
 	// before it is taken for a stream.
@@ -44,17 +45,34 @@ func (r *Reply) Body() io.Reader {
 		return http.NoBody
 	}
 	raw := r.body.Prefix(r.limit)
-	switch strings.ToLower(r.Header.Get("Content-Encoding")) {
-	case "gzip", "x-gzip":
+	switch encodingOf(r.Header) {
+	case gzipped:
 		if plain, err := gzip.NewReader(raw); err == nil {
 			return io.LimitReader(plain, int64(r.limit))
 		}
-	case "br", "zstd", "deflate", "compress":
-	default: // some servers put a character set here
+	case identity:
 		return raw
 	}
 	r.unreadable = true
 	return http.NoBody
+}
+
+type encoding int8
+
+const (
+	identity encoding = iota
+	gzipped
+	unreadable
+)
+
+func encodingOf(h http.Header) encoding {
+	switch strings.ToLower(h.Get("Content-Encoding")) {
+	case "gzip", "x-gzip":
+		return gzipped
+	case "br", "zstd", "deflate", "compress":
+		return unreadable
+	}
+	return identity // some servers put a character set here
 }
 
 // Standard classifies the reply by its status and headers, as the zero
@@ -118,7 +136,7 @@ func (c *code) UnmarshalJSON(data []byte) error {
 // streamed reports whether the type of the body says that it arrives over time.
 func streamed(h http.Header) bool {
 	switch kind := mediaType(h); kind {
-	case "text/event-stream", "application/x-ndjson", "application/ndjson", "application/jsonl",
+	case eventStream, "application/x-ndjson", "application/ndjson", "application/jsonl",
 		"application/json-seq", "application/stream+json", "multipart/x-mixed-replace":
 		return true
 	default:

@@ -17,7 +17,7 @@ type Config struct {
 	// Provider describes the API. The zero Provider follows the HTTP standards.
 	Provider Provider
 	// Call, if set, has the last word on the Call that Provider finds for a
-	// request: its endpoint, account, cost, priority and whether to send it again.
+	// request: its endpoint, account, cost, units, priority and whether to send it again.
 	Call func(*Request, sluice.Call) sluice.Call
 	// Sign, if set, signs or authorises each attempt after its wait, on a copy of
 	// the request in whose context [sluice.KeyName] works. An error ends the call.
@@ -63,6 +63,9 @@ func NewTransport(g *sluice.Guard, cfg Config) (*Transport, error) {
 // response whole, whatever its status. If there is none, because the guard
 // refused the request, the network failed or the context ended, errors.As finds a
 // [*sluice.Error] in the error.
+//
+// The request counts at a Concurrent limit until its body is read to the end or closed,
+// or its context ends. A body that holds such a slot is closed after 5 minutes unread.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	x := &exchange{transport: t, request: &Request{Request: req.WithContext(req.Context())}}
 	defer x.closeUnsentBody()

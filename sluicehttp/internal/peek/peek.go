@@ -63,6 +63,9 @@ func (b *Body) Bytes(limit int) (data []byte, whole bool) {
 	return b.held[:min(limit, len(b.held))], len(b.held) <= limit && errors.Is(b.err, io.EOF)
 }
 
+// Whole returns the body if looking has already reached its end.
+func (b *Body) Whole() ([]byte, bool) { return b.held, errors.Is(b.err, io.EOF) }
+
 // Err returns the error that looking ran into, if any. Read returns it too.
 func (b *Body) Err() error {
 	if errors.Is(b.err, io.EOF) {

@@ -1,0 +1,130 @@
+package sluicehttp
+
+import (
+	"cmp"
+	"encoding/json"
+	"hash/maphash"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
+)
+
+// Anthropic returns the profile of Anthropic's API. Endpoint, account and
+// [ErrorCode] are as for [OpenAI].
+//
+// It counts [sluice.InputTokens] and [sluice.OutputTokens], and corrects both to the
+// reply's usage, in which reads from the prompt cache are free. Anthropic charges output
+// as it is generated. So the estimate is max_tokens only until 16 such requests have been
+// answered, and then a quarter above the longest of the last 128 answers, if that is less.
+func Anthropic() Provider {
+	outputs := &outputs{recent: newLRU[uint64, *lengths](promptsKnown), seed: maphash.MakeSeed()}
+	return modelAPI{
+		bucket: func(h http.Header, name string) (limit, remaining string, full time.Duration) {
+			prefix := "Anthropic-Ratelimit-" + name
+			if at, err := time.Parse(time.RFC3339, h.Get(prefix+"-Reset")); err == nil {
+				full = ratehint.Until(h, at)
+			}
+			return h.Get(prefix + "-Limit"), h.Get(prefix + "-Remaining"), full
+		},
+		budgets: map[string]sluice.Unit{"tokens": sluice.Tokens, "input-tokens": sluice.InputTokens, "output-tokens": sluice.OutputTokens},
+		estimate: func(p prompt) sluice.Units {
+			return sluice.Units{InputTokens: p.inputTokens, OutputTokens: outputs.estimate(p)}
+		},
+		watch: func(r *Reply, u *Usage) {
+			p, _ := promptOf(r.Request)
+			sort := outputs.sortOf(p)
+			watchAnthropic(u, func(output int) { outputs.add(sort, output) })
+		},
+	}.provider()
+}
+
+type anthropicUsage struct {
+	Input   *int `json:"input_tokens"`
+	Written *int `json:"cache_creation_input_tokens"`
+	Output  *int `json:"output_tokens"`
+}
+
+// watchAnthropic tells finished the length of the output, once that is final.
+func watchAnthropic(u *Usage, finished func(output int)) {
+	type object struct {
+		Message struct{ Usage anthropicUsage } // of message_start, whose output has only begun
+		Usage   anthropicUsage                 // of a whole message, or of message_delta
+		Delta   struct {
+			StopReason json.RawMessage `json:"stop_reason"`
+		}
+	}
+	actual, written := u.Call.Units, new(int)
+	Watch(u, func(o object) {
+		used := cmp.Or(o.Usage, o.Message.Usage)
+		if used == (anthropicUsage{}) || !believable(used.Input, used.Written, used.Output) {
+			return
+		}
+		if written = cmp.Or(used.Written, written); used.Input != nil {
+			actual.InputTokens = *used.Input + *written
+		}
+		switch output := o.Usage.Output; {
+		case output == nil:
+		case string(o.Delta.StopReason) == "null": // more is to come
+			actual.OutputTokens = max(actual.OutputTokens, *output)
+		default:
+			actual.OutputTokens = *output
+			finished(*output)
+		}
+		u.Correct(actual)
+	}, "message.usage", "usage", "delta.stop_reason")
+}
+
+const (
+	promptsKnown  = 1024
+	fewestAnswers = 16
+)
+
+// outputs remembers how long the answers have been to each sort of prompt: a model and a
+// max_tokens. With max_tokens reserved for as long as each stream lasts, a limit's Burst
+// would allow too few streams to use its rate.
+type outputs struct {
+	seed   maphash.Seed
+	mu     sync.Mutex // guards what is in recent
+	recent *lru.Cache[uint64, *lengths]
+}
+
+type lengths struct {
+	last [128]int32
+	next int
+	full bool // it has fewestAnswers
+}
+
+func (o *outputs) sortOf(p prompt) uint64 {
+	p.inputTokens = 0
+	return maphash.Comparable(o.seed, p)
+}
+
+func (o *outputs) estimate(p prompt) int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	known, _ := o.recent.Get(o.sortOf(p))
+	if known == nil || !known.full {
+		return p.maxTokens
+	}
+	longest := int(slices.Max(known.last[:]))
+	return min(p.maxTokens, longest+longest/4)
+}
+
+func (o *outputs) add(sort uint64, output int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	known, _ := o.recent.Get(sort)
+	if known == nil {
+		known = &lengths{}
+		o.recent.Add(sort, known)
+	}
+	known.last[known.next] = int32(output)
+	known.next = (known.next + 1) % len(known.last)
+	known.full = known.full || known.next >= fewestAnswers
+}

@@ -1,0 +1,132 @@
+package sluicehttp_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/fakemodel"
+	"github.com/sluice/sluice/sluicehttp"
+)
+
+// usedBy64 has 64 callers repeat a request for 20 minutes, and returns the part of a quota
+// per minute that was charged from the fifth on.
+func usedBy64(transport http.RoundTripper, next func() *http.Request, charged func() int, quota int) float64 {
+	ctx, stop := context.WithCancel(context.Background())
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer stop()
+	for range 64 {
+		callers.Go(func() {
+			for ctx.Err() == nil {
+				if fetch(transport, next().WithContext(ctx)).err != nil {
+					time.Sleep(100 * time.Millisecond)
+				}
+			}
+		})
+	}
+	time.Sleep(5 * time.Minute)
+	before := charged()
+	time.Sleep(15 * time.Minute)
+	return float64(charged()-before) / 15 / float64(quota)
+}
+
+var allRows = flag.Bool("all", false, "simulate the slower model workloads too, and stream 1 GiB")
+
+func TestAModelsTokensAreUsedWithNoThrottle(t *testing.T) {
+	const quota = 80_000
+	limits := func(unit sluice.Unit, kind sluice.Kind, burst int) []sluice.Limit {
+		return []sluice.Limit{{Quota: 1000, Per: time.Minute}, {Quota: quota, Per: time.Minute, Kind: kind, Burst: burst, Unit: unit}}
+	}
+	const messages, chat = "POST /v1/messages", "POST /v1/chat/completions"
+	for name, c := range map[string]struct {
+		line      string
+		limits    []sluice.Limit
+		noHeaders bool
+		slow      bool
+	}{
+		"Anthropic, Burst 60,000":  {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 60_000)},
+		"Anthropic, default Burst": {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 0), slow: true},
+		"Anthropic, no headers":    {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 60_000), noHeaders: true, slow: true},
+		"OpenAI, Burst 60,000":     {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 60_000)},
+		"OpenAI, default Burst":    {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 0)},
+		"OpenAI, headers alone":    {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 0)[:1]},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			if c.slow && !*allRows {
+				t.Skip("needs -all")
+			}
+			dice := rand.New(rand.NewPCG(1, 0))
+			model := fakemodel.New(fakemodel.Config{
+				Requests: 1000, Tokens: quota, Output: func() int { return 200 + dice.IntN(601) }, PerToken: time.Second / 50, NoHeaders: c.noHeaders,
+			})
+			provider := sluicehttp.Anthropic()
+			if c.line == chat {
+				provider = sluicehttp.OpenAI()
+			}
+			transport := newTransport(t, newGuard(t, sluice.Config{Limits: c.limits, Utilization: 0.95}), sluicehttp.Config{Base: model, Provider: provider})
+			used := usedBy64(transport, func() *http.Request {
+				return request(c.line, `{"model":"m","max_tokens":4096,"stream":true,"messages":[{"role":"user","content":"Sing."}]}`, jsonType)
+			}, func() int { return model.Stats().Charged }, quota)
+			t.Logf("%.1f%% used, %+v", 100*used, model.Stats())
+			assert.GreaterOrEqual(t, used, 0.9)
+			assert.Zero(t, model.Stats().Throttled)
+		})
+	}
+}
+
+func TestShopifysPointsAreUsedWithNoThrottle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size, restore, requested, actual = 2000, 100, 750, 150
+		var mu sync.Mutex
+		level, at := float64(size), time.Now()
+		// add returns the level, and changes it only if that leaves no debt.
+		add := func(points float64) (_ float64, ok bool) {
+			mu.Lock()
+			defer mu.Unlock()
+			level, at = min(size, level+restore*time.Since(at).Seconds()), time.Now()
+			if ok = level+points >= 0; ok {
+				level = min(size, level+points)
+			}
+			return level, ok
+		}
+		var charged, throttled atomic.Int64
+		data := strings.Repeat(`{"id":"gid://shop/Product/1","title":"A \"fine\" hat"},`, 100_000/55)
+		r := newRig(t, sluice.Config{Utilization: 0.95, Limits: []sluice.Limit{
+			{Quota: restore, Per: time.Second, Burst: 1800, Kind: sluice.Bucket, Unit: sluice.Points, By: sluice.ByAccount},
+		}}, sluicehttp.Config{Provider: sluicehttp.Shopify()}, func(visit) reply {
+			if left, ok := add(-requested); !ok {
+				throttled.Add(1)
+				return says(http.StatusOK, `{"errors":[{"extensions":{"code":"THROTTLED"}}],`+shopifyCost(requested, "null", left)+`}`)
+			}
+			time.Sleep(300 * time.Millisecond)
+			left, _ := add(requested - actual)
+			charged.Add(actual)
+			return says(http.StatusOK, `{"data":{"products":[`+data+`{}]},`+shopifyCost(requested, actual, left)+`}`)
+		})
+		used := usedBy64(r.transport, func() *http.Request {
+			return request(shopifyQuery, `{"query":"{products(first:250){nodes{id title}}}"}`, jsonType)
+		}, func() int { return int(charged.Load()) }, 60*restore)
+		t.Logf("%.1f%% used, %d throttled", 100*used, throttled.Load())
+		assert.GreaterOrEqual(t, used, 0.85)
+		assert.Zero(t, throttled.Load())
+	})
+}
+
+const shopifyQuery = "POST /admin/api/2026-10/graphql.json"
+
+func shopifyCost(requested, actual any, left float64) string {
+	return fmt.Sprintf(`"extensions":{"cost":{"requestedQueryCost":%v,"actualQueryCost":%v,`+
+		`"throttleStatus":{"maximumAvailable":2000.0,"currentlyAvailable":%.0f,"restoreRate":100.0}}}`, requested, actual, left)
+}
