@@ -29,7 +29,8 @@ type GroupPlan struct {
 // describes the busiest account or endpoint.
 type LimitPlan struct {
 	Limit sluice.Limit
-	// Rate is the units per second drawn from the limit.
+	// Rate is the units per second drawn from the limit or, if it is Concurrent, the
+	// calls open at once.
 	Rate float64
 	// Load is the fraction needed of what a guard will use, headroom and reserve
 	// aside. Above 1, refreshes slip. It is infinite if one call costs more than

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -36,6 +37,10 @@ type Group struct {
 	// Endpoint and Cost are those of the [sluice.Call] that fetches them.
 	Endpoint string
 	Cost     int
+	// Units is the tokens and points that one object really takes, on average.
+	Units sluice.Units `json:",omitzero"`
+	// OpenFor is how long a call stays open, on average. A Concurrent limit needs it.
+	OpenFor time.Duration `json:",omitzero"`
 	// MaxBatch is the most objects that one call fetches. Default 1.
 	MaxBatch int
 	// Accounts is the number of accounts that the objects are spread evenly over.
@@ -49,7 +54,7 @@ type Group struct {
 // Estimate plans a workload. A workload that does not fit is no error: see
 // [Plan.Fits]. The error names every field that is not valid.
 func Estimate(w Workload) (Plan, error) {
-	groups, groupsErr := completeGroups(w.Groups)
+	groups, groupsErr := completeGroups(w.Groups, w.Limits)
 	// A real guard checks the limits and gives the shares, so the two cannot disagree.
 	g, guardErr := sluice.New(sluice.Config{
 		Limits: w.Limits, Utilization: w.Utilization, Partition: sluice.Partition{Instances: w.Instances},
@@ -76,7 +81,7 @@ func Estimate(w Workload) (Plan, error) {
 	return plan, nil
 }
 
-func completeGroups(given []Group) ([]Group, error) {
+func completeGroups(given []Group, limits []sluice.Limit) ([]Group, error) {
 	var groups []Group
 	var errs []error
 	for i, g := range given {
@@ -89,6 +94,10 @@ func completeGroups(given []Group) ([]Group, error) {
 		require(g.Objects >= 0, "Objects", g.Objects, "zero or more")
 		require(g.Every > 0, "Every", g.Every, "above zero")
 		require(g.Cost >= 0, "Cost", g.Cost, "zero or more")
+		require(sluice.Call{Units: g.Units}.Validate() == nil, "Units", g.Units, "zero or more in each field")
+		require(g.OpenFor >= 0, "OpenFor", g.OpenFor, "zero or more")
+		timed := g.OpenFor != 0 || !slices.ContainsFunc(limits, func(l sluice.Limit) bool { return l.Kind == sluice.Concurrent && g.drawsOn(l) })
+		require(timed, "OpenFor", g.OpenFor, "above zero under a concurrent limit")
 		require(g.MaxBatch >= 0, "MaxBatch", g.MaxBatch, "zero or more")
 		require(g.Accounts >= 0, "Accounts", g.Accounts, "zero or more")
 		g.Name = cmp.Or(g.Name, fmt.Sprintf("group-%d", i+1))

@@ -114,3 +114,28 @@ func TestBadWorkloadNamesEveryField(t *testing.T) {
 		require.ErrorContains(t, err, field)
 	}
 }
+
+func TestTokensPointsAndOpenCalls(t *testing.T) {
+	w := planner.Workload{Utilization: 1, Groups: []planner.Group{{
+		Objects: 120, Every: time.Minute, MaxBatch: 2, Cost: 7, Units: sluice.Units{InputTokens: 300, OutputTokens: 200}, OpenFor: 10 * time.Second,
+	}}, Limits: []sluice.Limit{
+		{Quota: 80_000, Per: time.Minute, Kind: sluice.Bucket, Unit: sluice.Tokens},
+		{Quota: 20_000, Per: time.Minute, Unit: sluice.OutputTokens},
+		{Quota: 100, Per: time.Second, Unit: sluice.Points},
+		{Quota: 5, Kind: sluice.Concurrent},
+	}}
+	plan, err := planner.Estimate(w)
+	require.NoError(t, err)
+	for i, want := range []struct {
+		load float64
+		ask  int
+	}{{0.75, 60_000}, {1.2, 24_000}, {0, 1}, {2, 10}} {
+		require.InDelta(t, want.load, plan.Limits[i].Load, 1e-9, i)
+		require.Equal(t, want.ask, plan.Limits[i].Ask, i)
+	}
+
+	w.Groups[0].OpenFor, w.Groups[0].Units.Points = 0, -1
+	_, err = planner.Estimate(w)
+	require.ErrorContains(t, err, "Groups[0].OpenFor")
+	require.ErrorContains(t, err, "Groups[0].Units")
+}

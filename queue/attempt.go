@@ -121,7 +121,7 @@ func (q *Queue[T]) handle(ctx context.Context, a *attempt, payload T) (err error
 	defer func() {
 		if r := recover(); r != nil {
 			a.outcome = died(CausePanic, q.panicked(r))
-			err = sluice.Permanent(a.outcome.err)
+			err = sluice.Mark(a.outcome.err, sluice.Verdict{Class: sluice.ClassPermanent, KeepUnits: true})
 		}
 	}()
 	a.ran = true
@@ -132,7 +132,7 @@ func (q *Queue[T]) handle(ctx context.Context, a *attempt, payload T) (err error
 		a.outcome = outcome{fate: handled}
 	} else if refusal := sluice.Refusal(err); refusal != nil && passes(refusal) {
 		a.outcome = postpone(&a.job, refusal.RetryAfter)
-		return sluice.Mark(err, sluice.Verdict{}) // it is not for Classify, which judges the provider
+		return sluice.Mark(err, sluice.Verdict{NotApplied: true}) // it is not for Classify, which judges the provider
 	}
 	return err
 }

@@ -97,6 +97,9 @@ type record struct {
 	Endpoint      string          `json:"endpoint,omitempty"`
 	Account       string          `json:"account,omitempty"`
 	Cost          int             `json:"cost,omitempty"`
+	InputTokens   int             `json:"input_tokens,omitempty"`
+	OutputTokens  int             `json:"output_tokens,omitempty"`
+	Points        int             `json:"points,omitempty"`
 	Priority      sluice.Priority `json:"priority,omitempty"`
 	NonIdempotent bool            `json:"non_idempotent,omitempty"`
 	MaxAttempts   int             `json:"max_attempts,omitempty"`
@@ -146,6 +149,7 @@ func (r *record) size() int64 {
 func (r *record) call() sluice.Call {
 	return sluice.Call{
 		Endpoint: r.Endpoint, Account: r.Account, Cost: r.Cost, Priority: r.Priority,
+		Units:         sluice.Units{InputTokens: r.InputTokens, OutputTokens: r.OutputTokens, Points: r.Points},
 		NonIdempotent: r.NonIdempotent, Attempts: r.MaxAttempts,
 	}
 }

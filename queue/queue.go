@@ -134,6 +134,7 @@ func (q *Queue[T]) newRecord(ctx context.Context, job *Job[T]) (r record, stamp 
 	r = record{
 		ID: id, Enqueued: now.UnixNano(), Turn: stamp, payload: payload,
 		Endpoint: c.Endpoint, Account: c.Account, Cost: c.Cost, Priority: c.Priority,
+		InputTokens: c.Units.InputTokens, OutputTokens: c.Units.OutputTokens, Points: c.Units.Points,
 		NonIdempotent: c.NonIdempotent, MaxAttempts: c.Attempts,
 		OffPeak: job.OffPeak, Key: job.Key, Sequence: job.Sequence,
 	}

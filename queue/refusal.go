@@ -56,7 +56,7 @@ func (d *dispatcher) refused(t *task) {
 func (d *dispatcher) widthOf(t *task) width {
 	e := t.refusal
 	switch {
-	case e.Reason == sluice.ReasonExhausted && t.job.Cost > 1:
+	case e.Reason == sluice.ReasonExhausted && (t.job.Cost > 1 || t.job.call().Units != sluice.Units{}):
 		return oneLane // what is left may do for a cheaper job
 	case e.Reason != sluice.ReasonLimited && len(d.guard.Settings().Keys) > 1:
 		return oneLane // another lane may be able to use another key

@@ -27,7 +27,7 @@ func stale(g *sluice.Guard, age time.Duration) bool {
 	}
 	for _, l := range limits {
 		headroom := l.Per.Seconds() * (1/settings.Utilization - 1)
-		if l.Kind == sluice.Bucket || !l.Kind.Calendar() && age.Seconds() > headroom/2 {
+		if l.Kind == sluice.Bucket || l.Per > 0 && age.Seconds() > headroom/2 {
 			return true
 		}
 	}

@@ -30,7 +30,8 @@ func (r *report) bindingLimit() (limitReport, bool) {
 
 // backedUp tells a backlog from a call or two that merely wait for their turn.
 func (r *report) backedUp(l limitReport) bool {
-	if float64(l.Waiting) > l.Learned { // over a second's worth
+	// Over a second's worth. The rate of a limit on tokens or points is not one of calls.
+	if float64(l.Waiting) > l.Learned || l.Waiting > 0 && l.Unit != "" {
 		return true
 	}
 	scopes := r.Endpoints

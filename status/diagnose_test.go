@@ -53,7 +53,11 @@ func TestDiagnosis(t *testing.T) {
 		"background flood": {func(s *stats) {
 			s.Limits[0].Waiting, s.Limits[2].Waiting, s.Waiting = 500, 1, map[sluice.Priority]int{sluice.Background: 500}
 		}, "app", slowDown, "500 calls waiting"},
-		"unbatched cache": {func(s *stats) { s.Limits[0].Waiting, s.Caches = 90, unbatched }, "app", batch, "90 calls waiting"},
+		"every slot taken": {func(s *stats) {
+			s.Limits[0] = sluice.LimitStats{Limit: sluice.Limit{Name: "streams", Quota: 2, Kind: sluice.Concurrent}, Share: 2, Open: 2, Waiting: 8}
+		}, "streams", buyVolume, "100% used, 8 calls waiting"},
+		"waiters for tokens": {func(s *stats) { s.Limits[0].Limit.Unit, s.Limits[0].Waiting = sluice.Tokens, 40 }, "app", buyVolume, "40 calls waiting"},
+		"unbatched cache":    {func(s *stats) { s.Limits[0].Waiting, s.Caches = 90, unbatched }, "app", batch, "90 calls waiting"},
 		"cache of another endpoint": {func(s *stats) { s.Limits[2].Waiting, s.Caches = 90, unbatched },
 			"orders", buyVolume, "90 calls waiting."},
 		"one busy account": {func(s *stats) { s.Limits[1].Waiting, s.Limits[1].Recent = 5, []int{88, 88} }, "shop", spreadAccounts, "Account “big” makes 90%"},

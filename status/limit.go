@@ -1,6 +1,7 @@
 package status
 
 import (
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -11,6 +12,7 @@ type limitReport struct {
 	Key        string   `json:"key,omitempty"`
 	Kind       string   `json:"kind"`
 	Quota      int      `json:"quota"`
+	Unit       string   `json:"unit,omitempty"` // left out for requests
 	Per        seconds  `json:"per_seconds,omitempty"`
 	Endpoints  []string `json:"endpoints,omitempty"`
 	ByAccount  bool     `json:"by_account"`
@@ -20,6 +22,7 @@ type limitReport struct {
 	Rate       float64  `json:"rate"`
 	Learned    float64  `json:"learned_rate"`
 	Spent      uint64   `json:"spent"`
+	Open       int      `json:"open,omitempty"`
 	Recent     []int    `json:"recent"`
 	Used       int      `json:"used"`
 	Reset      seconds  `json:"reset_seconds"`
@@ -27,7 +30,7 @@ type limitReport struct {
 	Waited     seconds  `json:"waited_seconds"`
 	// RecentRate is the units per second charged of late, over all scopes.
 	RecentRate float64 `json:"recent_rate"`
-	// Fullness is the fraction in use of the rate, or of a calendar limit's share.
+	// Fullness is the fraction in use of the rate, or of the share of a limit that has none.
 	// It is zero for a limit with By, whose scopes are not reported one by one.
 	Fullness float64 `json:"fullness"`
 
@@ -40,7 +43,10 @@ func newLimitReport(s sluice.LimitStats) limitReport {
 		Name: s.Limit.Name, Key: s.Key, Kind: s.Limit.Kind.String(), Quota: s.Limit.Quota, Per: inSeconds(s.Limit.Per),
 		Endpoints: s.Limit.Endpoints, ByAccount: s.Limit.By&sluice.ByAccount != 0, ByEndpoint: s.Limit.By&sluice.ByEndpoint != 0,
 		Scopes: s.Scopes, Share: s.Share, Rate: s.Rate, Learned: s.Learned, Spent: s.Spent, Recent: s.Recent,
-		Used: s.Used, Reset: inSeconds(s.Reset), Waiting: s.Waiting, Waited: inSeconds(s.Waited), kind: s.Limit.Kind, reserve: s.Limit.Reserve,
+		Open: s.Open, Used: s.Used, Reset: inSeconds(s.Reset), Waiting: s.Waiting, Waited: inSeconds(s.Waited), kind: s.Limit.Kind, reserve: s.Limit.Reserve,
+	}
+	if s.Limit.Unit != sluice.Requests {
+		l.Unit = s.Limit.Unit.String()
 	}
 	// Over less than a window, a burst would read as a rate that cannot be kept up.
 	span := min(max(int(s.Limit.Per/time.Second), 2), len(s.Recent))
@@ -51,6 +57,8 @@ func newLimitReport(s sluice.LimitStats) limitReport {
 	case l.Divided():
 	case l.Calendar() && s.Share > 0:
 		l.Fullness = min(float64(s.Used)/s.Share, 1)
+	case l.Concurrent():
+		l.Fullness = min(float64(s.Open)/s.Share, 1)
 	case s.Learned > 0:
 		l.Fullness = min(l.RecentRate/s.Learned, 1)
 	}
@@ -59,6 +67,12 @@ func newLimitReport(s sluice.LimitStats) limitReport {
 
 // Calendar reports whether the limit is Daily or Monthly.
 func (l limitReport) Calendar() bool { return l.kind.Calendar() }
+
+// Concurrent reports whether the limit counts open calls.
+func (l limitReport) Concurrent() bool { return l.kind == sluice.Concurrent }
+
+// Counts names the unit for people, unless it is requests.
+func (l limitReport) Counts() string { return strings.ReplaceAll(l.Unit, "_", " ") }
 
 // Divided reports whether each account or endpoint has a quota of its own.
 func (l limitReport) Divided() bool { return l.ByAccount || l.ByEndpoint }

@@ -3,6 +3,7 @@ package sluicegrpc_test
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"testing"
 	"time"
@@ -253,4 +254,33 @@ func TestALaterGuardsRefusalIsNoThrottle(t *testing.T) {
 		assert.Zero(t, outer.Stats().Throttles)
 		assert.Empty(t, outer.Stats().Breakers)
 	})
+}
+
+func TestAStreamHoldsItsPermitUntilItEnds(t *testing.T) {
+	g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Kind: sluice.Concurrent}, {Quota: 1000, Kind: sluice.Daily, Unit: sluice.Points}}})
+	client := connect(t, script(fail(codes.PermissionDenied)), g, always(sluice.Call{Units: sluice.Units{Points: 100}}))
+	require.Error(t, streaming(t.Context(), client))
+
+	for _, end := range []string{"read out", "cancelled"} {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		stream, err := client.FullDuplexCall(ctx)
+		require.NoError(t, err)
+		require.NoError(t, stream.Send(&testpb.StreamingOutputCallRequest{}))
+		_, err = stream.Recv()
+		require.NoError(t, err)
+		s := g.Stats()
+		require.Equal(t, []int{0, 1}, []int{s.InFlight, s.Limits[0].Open})
+
+		sluice.Correct(stream.Context(), sluice.Units{Points: 7})
+		if end == "cancelled" {
+			cancel()
+		} else {
+			require.NoError(t, stream.CloseSend())
+			_, err = stream.Recv()
+			require.ErrorIs(t, err, io.EOF)
+		}
+	}
+	require.NoError(t, unary(t.Context(), client))
+	require.Equal(t, 7+7+100, g.Stats().Limits[1].Used)
 }

@@ -20,7 +20,9 @@ import (
 const startSpan = time.Second
 
 // StreamClientInterceptor guards the start of each stream: its opening, and
-// then its first reply or a second of silence. Messages are not limited.
+// then its first reply or a second of silence. Messages are not limited. The stream
+// counts at a Concurrent limit until RecvMsg returns an error or its context ends, and
+// until then [sluice.Correct] works with its Context.
 //
 // A stream that fails to open is retried. One that the server turns away is
 // not, since its messages are not kept: RecvMsg returns the server's error, and
@@ -28,17 +30,19 @@ const startSpan = time.Second
 func StreamClientInterceptor(g *sluice.Guard, cfg Config) grpc.StreamClientInterceptor {
 	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 		s := &stream{caller: ctx, opened: make(chan struct{}), reply: make(chan error, 1), judged: make(chan struct{})}
+		call := cfg.describe(ctx, nil, outbound(method))
 		open := func(attempt context.Context) (grpc.ClientStream, error) {
 			// The attempt's timeout bounds the opening, but not the stream's life.
 			life, cancel := context.WithCancel(layered.Context(ctx, context.WithoutCancel(attempt), ctx))
 			defer context.AfterFunc(attempt, cancel)()
-			opened, err := streamer(life, desc, cc, method, append(slices.Clip(opts), grpc.OnFinish(func(error) { cancel() }))...)
+			permit := g.Hold(context.WithoutCancel(attempt), call)
+			end := func() { cancel(); permit.Release(nil) }
+			opened, err := streamer(life, desc, cc, method, append(slices.Clip(opts), grpc.OnFinish(func(error) { end() }))...)
 			if err != nil {
-				cancel()
+				end()
 			}
 			return opened, err
 		}
-		call := cfg.describe(ctx, nil, outbound(method))
 		var err error
 		var panicked any
 		// The guarded call outlives this one, to learn how the server answers.

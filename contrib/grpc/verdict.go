@@ -26,7 +26,7 @@ func verdict(caller context.Context, err error, trailer metadata.MD) sluice.Verd
 	case codes.ResourceExhausted:
 		// grpc-go gives this code to an oversized message too, and only its text differs.
 		if strings.Contains(st.Message(), "larger than max") {
-			return sluice.Verdict{Class: sluice.ClassPermanent}
+			return sluice.Verdict{Class: sluice.ClassPermanent, KeepUnits: true} // it may be the reply
 		}
 		v.Class = sluice.ClassThrottled
 	case codes.Unavailable, codes.DeadlineExceeded:
@@ -34,7 +34,7 @@ func verdict(caller context.Context, err error, trailer metadata.MD) sluice.Verd
 		v.NoRetry = true
 	case codes.Canceled:
 		if caller.Err() == nil {
-			return sluice.Verdict{Class: sluice.ClassPermanent}
+			return sluice.Verdict{Class: sluice.ClassPermanent, KeepUnits: true}
 		}
 		return v // which the guard puts down to the caller
 	case codes.Unauthenticated:

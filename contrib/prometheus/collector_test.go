@@ -54,8 +54,11 @@ func fail(t *testing.T, g *sluice.Guard, call sluice.Call, cause error) {
 func busy(t *testing.T, name string) (text string) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGuard(t, sluice.Config{
-			Name:    name,
-			Limits:  []sluice.Limit{{Name: name, Quota: 10, Per: time.Second, By: sluice.ByAccount}},
+			Name: name,
+			Limits: []sluice.Limit{
+				{Name: name, Quota: 10, Per: time.Second, By: sluice.ByAccount},
+				{Name: "tokens", Quota: 1000, Per: time.Minute, Unit: sluice.Tokens}, {Name: "streams", Quota: 2, Kind: sluice.Concurrent},
+			},
 			Keys:    []sluice.Key{{Name: name, Limits: []sluice.Limit{{Name: "day", Quota: 100, Kind: sluice.Daily}}}},
 			Breaker: sluice.BreakerConfig{Failures: 2, Cooldown: time.Hour},
 		})
@@ -68,7 +71,7 @@ func busy(t *testing.T, name string) (text string) {
 				_, err = cache.Get(t.Context(), 1)
 				require.NoError(t, err)
 			}
-			fail(t, g, sluice.Call{Endpoint: "down"}, errors.New("down"))
+			fail(t, g, sluice.Call{Endpoint: "down", Units: sluice.Units{InputTokens: 30}}, errors.New("down"))
 		}
 		fail(t, g, sluice.Call{Account: "busy"}, sluice.Throttled(nil, time.Hour))
 		q := fixedQueue{Name: name, Ready: 4, OldestAge: time.Minute, DeadByCause: []queue.CauseCount{{Cause: queue.CausePanic, Count: 1}}}
@@ -88,6 +91,9 @@ func TestValues(t *testing.T) {
 		`sluice_held_scopes{guard="x",state="paused"} 1`,
 		`sluice_limit_rate{guard="x",key="",limit="x"} 8`,
 		`sluice_limit_used_ratio{guard="x",key="x",limit="day"} 0.05`,
+		`sluice_limit_info{guard="x",key="",kind="sliding",limit="tokens",unit="tokens"} 1`,
+		`sluice_limit_spent_total{guard="x",key="",limit="tokens"} 60`,
+		`sluice_limit_open{guard="x",key="",limit="streams"} 0`,
 		`sluice_key_admitted_total{guard="x",key="x"} 5`,
 		`sluice_fleet_ready{guard="x"} 1`,
 		`sluice_cache_hits_total{cache="x",guard="x"} 4`,

@@ -14,7 +14,7 @@ type samples map[series]float64
 
 type series struct {
 	metric *metric
-	labels [2]string
+	labels [4]string
 }
 
 func (m *metric) with(labels ...string) series {
@@ -109,12 +109,16 @@ func (s samples) addLimit(l sluice.LimitStats) {
 	if l.Limit.By != 0 {
 		values[limitScopes] = float64(l.Scopes)
 	}
-	if !l.Limit.Kind.Calendar() {
+	if l.Limit.Unit != sluice.Requests || l.Limit.Kind == sluice.Concurrent {
+		values[limitOpen] = float64(l.Open)
+	}
+	if l.Limit.Per > 0 {
 		values[limitRate], values[limitLearned] = l.Rate, l.Learned
-	} else if l.Limit.By == 0 && l.Share > 0 {
+	} else if l.Limit.Kind.Calendar() && l.Limit.By == 0 && l.Share > 0 {
 		values[limitUsed], values[limitReset] = float64(l.Used)/l.Share, l.Reset.Seconds()
 	}
 	s.add(values, l.Limit.Name, l.Key)
+	s[limitInfo.with(l.Limit.Name, l.Key, l.Limit.Unit.String(), l.Limit.Kind.String())] = 1
 }
 
 func (s samples) addCache(c sluice.CacheStats) {
