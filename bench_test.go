@@ -100,6 +100,16 @@ func BenchmarkCost(b *testing.B) {
 		})
 		require.Empty(b, g.Stats().Errors)
 	}
+	b.Run("Correct", func(b *testing.B) {
+		g := newGuard(b, sluice.Config{Limits: []sluice.Limit{{Quota: 1e9, Per: time.Second, Kind: sluice.Bucket, Unit: sluice.Tokens}}})
+		b.ReportAllocs()
+		for ctx := b.Context(); b.Loop(); {
+			_, _ = sluice.Do(ctx, g, sluice.Call{Units: sluice.Units{OutputTokens: 10}}, func(ctx context.Context) (int, error) {
+				sluice.Correct(ctx, sluice.Units{OutputTokens: 5})
+				return 1, nil
+			})
+		}
+	})
 	b.Run("hit", func(b *testing.B) {
 		c, err := sluice.NewCache(newGuard(b, sluice.Config{}), sluice.CacheConfig[int, int]{
 			TTL: time.Hour, Load: func(context.Context, int) (int, error) { return 1, nil },

@@ -14,6 +14,12 @@
 // [Mark]. Any other error is transient, and is retried. [Guard.Allow] and
 // [Guard.Wait] apply the limits alone.
 //
+// # Tokens, points and streams
+//
+// A limit with a [Unit] is charged the estimate in [Call.Units], and [Correct] replaces
+// that with the real cost. A [Concurrent] limit counts the calls that are open, and
+// [Guard.Hold] keeps a call open while its stream is read.
+//
 // # The promise
 //
 // With N instances, a [Sliding] limit lets each start at most ⌊Quota/N⌋ calls in

@@ -11,8 +11,9 @@
 //
 // A [Provider] tells it how one API says "slow down", which may be with a 403,
 // or with a 200 whose body holds an error. The zero Provider follows the HTTP
-// standards. [Config.Sign] signs each attempt after its wait, and [CacheConfig]
-// adds a response cache for the routes that you choose.
+// standards. One that knows what a request costs in tokens or points estimates that, and
+// corrects it as the caller reads the reply. [Config.Sign] signs each attempt after its
+// wait, and [CacheConfig] adds a response cache for the routes that you choose.
 //
 // # Inbound
 //

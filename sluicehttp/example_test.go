@@ -8,12 +8,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -129,6 +131,37 @@ func ExampleProvider() {
 	// exhausted for 1h0m0s
 }
 
+func ExampleWatch() {
+	acme := sluicehttp.Provider{
+		Call: func(_ *sluicehttp.Request, call sluice.Call) sluice.Call {
+			call.Units.Points = 100 // the most that a query can cost
+			return call
+		},
+		Usage: func(r *sluicehttp.Reply, u *sluicehttp.Usage) {
+			if left, err := strconv.Atoi(r.Header.Get("Acme-Points-Left")); err == nil {
+				u.Observe(sluice.Allowance{Unit: sluice.Points, Quota: 5000, Remaining: left, Refill: 50})
+			}
+			type body struct{ Meta struct{ Cost uint16 } }
+			sluicehttp.Watch(u, func(b body) { u.Correct(sluice.Units{Points: int(b.Meta.Cost)}) }, "meta.cost")
+		},
+	}
+
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"rows":[1,2,3],"meta":{"cost":12}}`)
+	}))
+	defer server.Close()
+	guard := must(sluice.New(sluice.Config{Limits: []sluice.Limit{{Quota: 3000, Per: time.Minute, Unit: sluice.Points}}}))
+	defer guard.Close()
+	client := &http.Client{Transport: must(sluicehttp.NewTransport(guard, sluicehttp.Config{Provider: acme}))}
+	resp, err := client.Get(server.URL)
+	if err != nil {
+		return
+	}
+	defer resp.Body.Close()
+	fmt.Println(string(must(io.ReadAll(resp.Body))), guard.Stats().Limits[0].Spent)
+	// Output: {"rows":[1,2,3],"meta":{"cost":12}} 12
+}
+
 // An SDK that takes no http.Client can still use a profile, through its error codes.
 func ExampleErrorCode() {
 	taobao := sluicehttp.Taobao()
@@ -204,6 +237,9 @@ func signature(secret []byte, params map[string][]string) string {
 func ExampleGitHub() {
 	guard := must(sluice.New(sluice.Config{Limits: []sluice.Limit{
 		{Name: "search", Quota: 30, Per: time.Minute, Endpoints: []string{"search"}, By: sluice.ByAccount},
+		{Name: "open", Quota: 100, Kind: sluice.Concurrent, By: sluice.ByAccount},
+		{Name: "rest", Quota: 900, Per: time.Minute, Unit: sluice.Points, Endpoints: []string{"core"}, By: sluice.ByAccount},
+		{Name: "graphql", Quota: 2000, Per: time.Minute, Unit: sluice.Points, Endpoints: []string{"graphql"}, By: sluice.ByAccount},
 	}}))
 	defer guard.Close()
 	client := &http.Client{Transport: must(sluicehttp.NewTransport(guard, sluicehttp.Config{Provider: sluicehttp.GitHub()}))}
@@ -213,14 +249,28 @@ func ExampleGitHub() {
 func ExampleShopify() {
 	guard := must(sluice.New(sluice.Config{Limits: []sluice.Limit{
 		{Name: "rest", Kind: sluice.Bucket, Quota: 2, Per: time.Second, Burst: 40, Endpoints: []string{"rest"}, By: sluice.ByAccount},
+		{Name: "graphql", Kind: sluice.Bucket, Quota: 100, Per: time.Second, Burst: 1800, Unit: sluice.Points, Endpoints: []string{"graphql"}, By: sluice.ByAccount},
 	}}))
 	defer guard.Close()
 	client := &http.Client{Transport: must(sluicehttp.NewTransport(guard, sluicehttp.Config{Provider: sluicehttp.Shopify()}))}
 	defer client.CloseIdleConnections()
 }
 
+func ExampleAnthropic() {
+	guard := must(sluice.New(sluice.Config{Limits: []sluice.Limit{
+		{Name: "requests", Quota: 1000, Per: time.Minute, By: sluice.ByEndpoint},
+		{Name: "input", Quota: 450_000, Per: time.Minute, Kind: sluice.Bucket, Unit: sluice.InputTokens, By: sluice.ByEndpoint},
+		{Name: "output", Quota: 80_000, Per: time.Minute, Kind: sluice.Bucket, Unit: sluice.OutputTokens, By: sluice.ByEndpoint},
+	}}))
+	defer guard.Close()
+	client := &http.Client{Transport: must(sluicehttp.NewTransport(guard, sluicehttp.Config{Provider: sluicehttp.Anthropic()}))}
+	defer client.CloseIdleConnections()
+}
+
 func ExampleOpenAI() {
-	guard := must(sluice.New(sluice.Config{}))
+	guard := must(sluice.New(sluice.Config{Limits: []sluice.Limit{
+		{Name: "tokens", Quota: 200_000, Per: time.Minute, Kind: sluice.Bucket, Unit: sluice.Tokens, By: sluice.ByEndpoint},
+	}}))
 	defer guard.Close()
 
 	config := sluicehttp.Config{

@@ -55,13 +55,16 @@ func TestAModelsTokensAreUsedWithNoThrottle(t *testing.T) {
 		limits    []sluice.Limit
 		noHeaders bool
 		slow      bool
+		call      func(*sluicehttp.Request, sluice.Call) sluice.Call
 	}{
-		"Anthropic, Burst 60,000":  {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 60_000)},
-		"Anthropic, default Burst": {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 0), slow: true},
-		"Anthropic, no headers":    {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 60_000), noHeaders: true, slow: true},
-		"OpenAI, Burst 60,000":     {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 60_000)},
-		"OpenAI, default Burst":    {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 0)},
-		"OpenAI, headers alone":    {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 0)[:1]},
+		"Anthropic, Burst 60,000":                       {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 60_000)},
+		"Anthropic, default Burst":                      {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 0), slow: true},
+		"Anthropic, no headers":                         {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 60_000), noHeaders: true, slow: true},
+		"Anthropic, max_tokens reserved, Burst 60,000":  {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 60_000), slow: true, call: reservingAll},
+		"Anthropic, max_tokens reserved, default Burst": {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 0), slow: true, call: reservingAll},
+		"OpenAI, Burst 60,000":                          {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 60_000)},
+		"OpenAI, default Burst":                         {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 0)},
+		"OpenAI, headers alone":                         {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 0)[:1]},
 	} {
 		inBubble(t, name, func(t *testing.T) {
 			if c.slow && !*allRows {
@@ -75,15 +78,23 @@ func TestAModelsTokensAreUsedWithNoThrottle(t *testing.T) {
 			if c.line == chat {
 				provider = sluicehttp.OpenAI()
 			}
-			transport := newTransport(t, newGuard(t, sluice.Config{Limits: c.limits, Utilization: 0.95}), sluicehttp.Config{Base: model, Provider: provider})
+			transport := newTransport(t, newGuard(t, sluice.Config{Limits: c.limits, Utilization: 0.95}), sluicehttp.Config{Base: model, Provider: provider, Call: c.call})
 			used := usedBy64(transport, func() *http.Request {
 				return request(c.line, `{"model":"m","max_tokens":4096,"stream":true,"messages":[{"role":"user","content":"Sing."}]}`, jsonType)
 			}, func() int { return model.Stats().Charged }, quota)
 			t.Logf("%.1f%% used, %+v", 100*used, model.Stats())
-			assert.GreaterOrEqual(t, used, 0.9)
+			if c.call == nil { // the others are measured for comparison
+				assert.GreaterOrEqual(t, used, 0.9)
+			}
 			assert.Zero(t, model.Stats().Throttled)
 		})
 	}
+}
+
+// reservingAll is a caller who sets the estimate back to max_tokens.
+func reservingAll(_ *sluicehttp.Request, call sluice.Call) sluice.Call {
+	call.Units.OutputTokens = 4096
+	return call
 }
 
 func TestShopifysPointsAreUsedWithNoThrottle(t *testing.T) {

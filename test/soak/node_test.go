@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -51,6 +52,8 @@ func limits(divisor int) ([]sluice.Limit, []sluice.Key) {
 		{Name: "shop", Quota: shopQuota / divisor, Per: time.Second, Kind: sluice.Fixed, Burst: 8, By: sluice.ByAccount},
 		{Name: "reports", Quota: reportQuota, Kind: sluice.Daily, Reserve: 0.1, Endpoints: []string{"reports"}},
 		{Name: "month", Quota: 1 << 30, Kind: sluice.Monthly},
+		{Name: "tokens", Quota: 20_000 / divisor, Per: time.Second, Kind: sluice.Bucket, Unit: sluice.Tokens},
+		{Name: "streams", Quota: 40 / divisor, Kind: sluice.Concurrent, By: sluice.ByAccount},
 	}, keys
 }
 
@@ -74,7 +77,7 @@ func startNode(w *world, slot int) *node {
 	require.NoError(w.t, err)
 
 	n.items, err = sluice.NewCache(n.guard, sluice.CacheConfig[int, int]{
-		Call: sluice.Call{Endpoint: "items"}, LoadMany: n.loadItems, MaxBatch: maxBatch, Linger: 10 * time.Millisecond,
+		Call: sluice.Call{Endpoint: "items", Units: sluice.Units{InputTokens: 100}}, LoadMany: n.loadItems, MaxBatch: maxBatch, Linger: 10 * time.Millisecond,
 		TTL: 5 * time.Second, StaleFor: time.Minute, StaleWait: 200 * time.Millisecond, ReloadAfter: time.Second, MaxEntries: 200,
 		CheckKey: n.checkKey,
 		TTLFor:   func(int, int) time.Duration { w.maybePanic(); return 0 },
@@ -131,6 +134,9 @@ func (n *node) stop() {
 
 	s := n.guard.Stats()
 	assert.Zero(n.t, s.InFlight, "a slot is stuck")
+	assert.Eventually(n.t, func() bool { // a load that Close abandoned may still hold a body
+		return !slices.ContainsFunc(n.guard.Stats().Limits, func(l sluice.LimitStats) bool { return l.Open != 0 })
+	}, time.Minute, 10*time.Millisecond, "an estimate or a stream is stuck")
 	for priority, waiters := range s.Waiting {
 		assert.Zero(n.t, waiters, "a %v waiter is stuck", priority)
 	}

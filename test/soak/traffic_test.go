@@ -103,12 +103,19 @@ func (n *node) anyCall() sluice.Call {
 		call.Endpoint, call.Account = fmt.Sprint("lookup-", n.dice.Uint64()), fmt.Sprint(n.dice.Uint64())
 	case 4:
 		call.Cost = 2
+	case 5:
+		call.Units.OutputTokens = n.dice.IntN(500)
 	}
 	return call
 }
 
 func (n *node) call(ctx context.Context, call sluice.Call) {
-	_, err := sluice.Do(ctx, n.guard, call, func(ctx context.Context) (struct{}, error) { return struct{}{}, n.send(ctx, call) })
+	_, err := sluice.Do(ctx, n.guard, call, func(ctx context.Context) (struct{}, error) {
+		if n.oneIn(10) { // a hold that is never released ends with its context
+			n.guard.Hold(ctx, call).Correct(sluice.Units{OutputTokens: n.dice.IntN(500)})
+		}
+		return struct{}{}, n.send(ctx, call)
+	})
 	n.record("do", err)
 }
 
