@@ -21,8 +21,8 @@ type Permit struct {
 	released atomic.Bool
 }
 
-// Hold keeps the current attempt's permit past the return of the guarded function. Call it
-// from that function, with its context. Until [Permit.Release], the call keeps its slots at
+// Hold keeps the current attempt's permit past the return of the guarded function. Give it
+// that function's context, before the permit has ended. Until [Permit.Release], the call keeps its slots at
 // [Concurrent] limits, and its units can be corrected. The breaker and MaxInFlight do not
 // wait for that: they take the function's return as its answer.
 //

@@ -69,7 +69,7 @@ type Allowance struct {
 // Observe passes on what a provider's reply says is left, so that the guard
 // slows down before the provider has to. Call it from the guarded function, with
 // that function's context, and once for each Unit. A call takes one from a budget of
-// Requests, and its estimate from any other, whether or not a limit counts that unit.
+// Requests. Any other must hold the call's estimate, and loses it if a limit counts that unit.
 //
 // With a Refill, a call waits until the budget holds what it takes. Otherwise calls run
 // freely while over a fifth of the budget is left. Below that, all but Critical ones are

@@ -83,7 +83,8 @@ func Mark(err error, v Verdict) error {
 	return &markedError{error: err, verdict: v}
 }
 
-// Permanent marks err as [ClassPermanent]. It returns nil if err is nil.
+// Permanent marks err as [ClassPermanent]. It returns nil if err is nil. If the provider
+// did the work, as when its reply cannot be decoded, see [Verdict.KeepUnits].
 func Permanent(err error) error { return Mark(err, Verdict{Class: ClassPermanent}) }
 
 // Throttled marks err as [ClassThrottled], with the wait that the provider

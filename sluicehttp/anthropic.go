@@ -22,6 +22,7 @@ import (
 // reply's usage, in which reads from the prompt cache are free. Anthropic charges output
 // as it is generated. So the estimate is max_tokens only until 16 such requests have been
 // answered, and then a quarter above the longest of the last 128 answers, if that is less.
+// A stream that outgrows its estimate is charged max_tokens until it ends.
 func Anthropic() Provider {
 	outputs := &outputs{recent: newLRU[uint64, *lengths](promptsKnown), seed: maphash.MakeSeed()}
 	return modelAPI{
@@ -37,9 +38,9 @@ func Anthropic() Provider {
 			return sluice.Units{InputTokens: p.inputTokens, OutputTokens: outputs.estimate(p)}
 		},
 		watch: func(r *Reply, u *Usage) {
-			p, _ := promptOf(r.Request)
+			p := r.Request.prompt()
 			sort := outputs.sortOf(p)
-			watchAnthropic(u, func(output int) { outputs.add(sort, output) })
+			watchAnthropic(u, p.maxTokens, func(output int) { outputs.add(sort, output) })
 		},
 	}.provider()
 }
@@ -51,16 +52,29 @@ type anthropicUsage struct {
 }
 
 // watchAnthropic tells finished the length of the output, once that is final.
-func watchAnthropic(u *Usage, finished func(output int)) {
+func watchAnthropic(u *Usage, maxTokens int, finished func(output int)) {
 	type object struct {
 		Message struct{ Usage anthropicUsage } // of message_start, whose output has only begun
 		Usage   anthropicUsage                 // of a whole message, or of message_delta
 		Delta   struct {
-			StopReason json.RawMessage `json:"stop_reason"`
+			StopReason     json.RawMessage `json:"stop_reason"`
+			Text, Thinking string
+			PartialJSON    string `json:"partial_json"`
 		}
 	}
-	actual, written := u.Call.Units, new(int)
+	actual, written, streamed := u.Call.Units, new(int), 0
+	paths := []string{"message.usage", "usage", "delta.stop_reason"}
+	if actual.OutputTokens < maxTokens {
+		paths = append(paths, "delta.text", "delta.thinking", "delta.partial_json")
+	}
 	Watch(u, func(o object) {
+		// Anthropic is charging an answer that outgrows its estimate already, so later calls must wait.
+		if more := len(o.Delta.Text) + len(o.Delta.Thinking) + len(o.Delta.PartialJSON); more > 0 && actual.OutputTokens < maxTokens {
+			if streamed += more; streamed/bytesPerToken > actual.OutputTokens {
+				actual.OutputTokens = maxTokens
+				u.Correct(actual)
+			}
+		}
 		used := cmp.Or(o.Usage, o.Message.Usage)
 		if used == (anthropicUsage{}) || !believable(used.Input, used.Written, used.Output) {
 			return
@@ -77,7 +91,7 @@ func watchAnthropic(u *Usage, finished func(output int)) {
 			finished(*output)
 		}
 		u.Correct(actual)
-	}, "message.usage", "usage", "delta.stop_reason")
+	}, paths...)
 }
 
 const (

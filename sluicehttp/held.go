@@ -51,8 +51,8 @@ func (c heldConn) Write(p []byte) (int, error) {
 type tap struct {
 	source   io.ReadCloser
 	watchers io.Writer
-	end      func() // only its first call counts
-	err      error  // kept, or a read after EOF would report the hang-up
+	end      func(cut bool) // only its first call counts
+	err      error          // kept, or a read after EOF would report the hang-up
 	// begun and done count the uses, so they differ during one.
 	begun, done atomic.Uint64
 	cutBy       atomic.Pointer[error]
@@ -60,7 +60,7 @@ type tap struct {
 
 // hold makes a's body one that copies itself to watchers, and calls end once: when it is
 // read out or closed, its context ends, or it has been abandoned.
-func (a *answer) hold(watchers io.Writer, hasSlot bool, end func()) {
+func (a *answer) hold(watchers io.Writer, hasSlot bool, end func(cut bool)) {
 	t, wire, hangUp := &tap{source: a.source, watchers: watchers}, a.wire, a.hangUp
 	response := *a.Response // Base may keep its own, which would keep the body alive
 	body := &heldBody{tap: t, response: &response, original: a.Response}
@@ -68,11 +68,11 @@ func (a *answer) hold(watchers io.Writer, hasSlot bool, end func()) {
 
 	w := &watchdog{tap: t, body: weak.Make(body), hasSlot: hasSlot, lastUsed: time.Now()}
 	var ended atomic.Bool
-	t.end = func() {
+	t.end = func(cut bool) {
 		if !ended.Swap(true) {
 			w.stop()
 			hangUp(nil)
-			end()
+			end(cut)
 		}
 	}
 	w.start()
@@ -95,7 +95,7 @@ func (t *tap) Read(p []byte) (n int, _ error) {
 	more := false
 	defer func() { // also after a panic in a watcher
 		if t.done.Add(1); !more {
-			t.end()
+			t.end(!errors.Is(t.err, io.EOF))
 		}
 	}()
 	n, t.err = t.source.Read(p)
@@ -108,7 +108,7 @@ func (t *tap) Read(p []byte) (n int, _ error) {
 }
 
 func (t *tap) Close() error {
-	defer t.end()
+	defer t.end(t.cutBy.Load() != nil)
 	return t.source.Close()
 }
 

@@ -26,7 +26,7 @@ func (api modelAPI) provider() Provider {
 		Call: func(r *Request, call sluice.Call) sluice.Call {
 			call.Endpoint = cmp.Or(modelOf(r), collection(r.URL.Path), call.Endpoint)
 			call.Account = Fingerprint(cmp.Or(r.Header.Get("X-Api-Key"), r.Header.Get("Api-Key"), bearer(r)))
-			if p, ok := promptOf(r); ok {
+			if p := r.prompt(); p.runsModel {
 				call.Units = api.estimate(p)
 			}
 			return call
@@ -62,25 +62,34 @@ func (api modelAPI) usage(r *Reply, u *Usage) {
 		}
 	}
 	if r.StatusCode != http.StatusOK {
+		if r.StatusCode == http.StatusNotFound || r.StatusCode/100 == 3 { // no model has run
+			u.Correct(sluice.Units{})
+		}
 		return
 	}
 	if u.Call.Units != (sluice.Units{}) { // a stored reply that is fetched again has usage too
 		api.watch(r, u)
 	}
 	if mediaType(r.Header) == eventStream {
-		Watch(u, func(e errorEvent) { u.Fail(e.verdict()) }, "error", "response.error", "code")
+		Watch(u, func(e errorEvent) { e.report(u) }, "error", "response.error", "code", "message")
 	}
 }
 
 // An errorEvent has the forms of Anthropic and of OpenAI's chat, and the two of its Responses.
 type errorEvent struct {
-	Error    struct{ Type, Code code }
-	Response struct{ Error struct{ Code code } }
-	Code     code
+	Error    *struct{ Type, Code code }
+	Response struct{ Error *struct{ Type, Code code } }
+	// Other events have a program in their code, or an object in their message.
+	Code, Message code
 }
 
-func (e errorEvent) verdict() sluice.Verdict {
-	return typedVerdict(llmCodes, ErrorCode{Code: string(e.Error.Type), SubCode: string(cmp.Or(e.Error.Code, e.Response.Error.Code, e.Code))})
+func (e errorEvent) report(u *Usage) {
+	_, known := llmCodes[string(e.Code)]
+	if inner := cmp.Or(e.Error, e.Response.Error); inner != nil {
+		u.Fail(typedVerdict(llmCodes, ErrorCode{Code: string(inner.Type), SubCode: string(inner.Code)}))
+	} else if known || e.Message != "" {
+		u.Fail(knownOrPermanent(llmCodes, string(e.Code)))
+	}
 }
 
 // mostTokens is far above any model's context. A count beyond it is not believed.

@@ -7,7 +7,7 @@ import (
 	"io"
 	"net/http"
 	"path"
-	"strings"
+	"regexp"
 )
 
 const (
@@ -19,41 +19,56 @@ const (
 
 // A prompt is what a request to a model says of its cost.
 type prompt struct {
+	runsModel   bool
 	model       string
 	inputTokens int
 	// maxTokens bounds the output of all its choices, or is zero.
 	maxTokens int
 }
 
-// promptOf returns false for a request that runs no model. One that cannot be read is
-// judged by its length.
-func promptOf(r *Request) (_ prompt, ok bool) {
-	counting := path.Base(r.URL.Path) == "count_tokens" || path.Base(r.URL.Path) == "input_tokens"
-	if r.Method != http.MethodPost || mediaType(r.Header) != "application/json" || counting {
-		return prompt{}, false
+// prompt reads the request once, for all its attempts.
+func (r *Request) prompt() prompt {
+	if r.asPrompt == nil {
+		p := readPrompt(r)
+		r.asPrompt = &p
 	}
-	data := wholeBody(r)
-	var body map[string]any
-	if json.Unmarshal(data, &body) != nil {
-		model := modelOf(r)
-		return prompt{model: model, inputTokens: tokensIn(int(min(max(r.ContentLength, int64(len(data))), maxPrompt)))}, model != ""
-	}
-	count := func(name string) int {
-		n, _ := body[name].(float64)
-		return int(min(max(n, 0), mostTokens))
-	}
-	files, size := filesIn("", body)
-	each := cmp.Or(count("max_completion_tokens"), count("max_output_tokens"), count("max_tokens"))
-	p := prompt{
-		inputTokens: tokensIn(len(data)-size) + files*tokensPerFile,
-		maxTokens:   int(min(int64(each)*int64(max(count("n"), 1)), mostTokens)),
-	}
-	p.model, _ = body["model"].(string)
-	// Some hosts name the model in the path.
-	return p, p.model != "" || body["messages"] != nil || body["input"] != nil || body["prompt"] != nil
+	return *r.asPrompt
 }
 
-func tokensIn(size int) int { return (size + bytesPerToken - 1) / bytesPerToken }
+// present notes that a member is there, without decoding it.
+type present bool
+
+func (p *present) UnmarshalJSON([]byte) error {
+	*p = true
+	return nil
+}
+
+// readPrompt judges a request that cannot be decoded by its length.
+func readPrompt(r *Request) prompt {
+	counting := path.Base(r.URL.Path) == "count_tokens" || path.Base(r.URL.Path) == "input_tokens"
+	if r.Method != http.MethodPost || mediaType(r.Header) != "application/json" || counting {
+		return prompt{}
+	}
+	var body struct {
+		MaxCompletion           float64 `json:"max_completion_tokens"`
+		MaxOutput               float64 `json:"max_output_tokens"`
+		Max                     float64 `json:"max_tokens"`
+		N                       float64
+		Model                   string
+		Messages, Input, Prompt present // some hosts name the model in the path
+	}
+	data := wholeBody(r)
+	if json.Unmarshal(data, &body) != nil {
+		body.Model = modelOf(r)
+	}
+	files, fileBytes := filesIn(data)
+	size := int(min(max(r.ContentLength, int64(len(data))), maxPrompt))
+	return prompt{
+		runsModel: body.Model != "" || bool(body.Messages || body.Input || body.Prompt), model: body.Model,
+		inputTokens: (size-fileBytes+bytesPerToken-1)/bytesPerToken + files*tokensPerFile,
+		maxTokens:   int(min(max(cmp.Or(body.MaxCompletion, body.MaxOutput, body.Max), 0)*max(body.N, 1), mostTokens)),
+	}
+}
 
 // wholeBody goes beyond what Peek sees, if the body can be had again.
 func wholeBody(r *Request) []byte {
@@ -70,22 +85,14 @@ func wholeBody(r *Request) []byte {
 	return data
 }
 
-// filesIn counts the files within a JSON value of that name, and their bytes.
-func filesIn(name string, value any) (files, size int) {
-	add := func(moreFiles, moreSize int) { files, size = files+moreFiles, size+moreSize }
-	switch value := value.(type) {
-	case string:
-		encoded := name == "data" || name == "file_data" || strings.HasPrefix(value, "data:")
-		if encoded && len(value) > tokensPerFile && !strings.Contains(value, " ") {
-			add(1, len(value))
-		}
-	case []any:
-		for _, element := range value {
-			add(filesIn(name, element))
-		}
-	case map[string]any:
-		for name, member := range value {
-			add(filesIn(name, member))
+// fileStart matches up to the base64 of a file: in a member of its own, or in a data URL.
+var fileStart = regexp.MustCompile(`"(?:(?:file_)?data"\s*:\s*"|data:)`)
+
+func filesIn(data []byte) (files, size int) {
+	for at := fileStart.FindIndex(data); at != nil; at = fileStart.FindIndex(data) {
+		var text []byte
+		if text, data, _ = bytes.Cut(data[at[1]:], []byte{'"'}); len(text) > tokensPerFile && !bytes.Contains(text, []byte{' '}) {
+			files, size = files+1, size+len(text)
 		}
 	}
 	return files, size

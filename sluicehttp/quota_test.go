@@ -64,7 +64,6 @@ func TestAModelsTokensAreUsedWithNoThrottle(t *testing.T) {
 		"Anthropic, max_tokens reserved, default Burst": {line: messages, limits: limits(sluice.OutputTokens, sluice.Bucket, 0), slow: true, call: reservingAll},
 		"OpenAI, Burst 60,000":                          {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 60_000)},
 		"OpenAI, default Burst":                         {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 0)},
-		"OpenAI, headers alone":                         {line: chat, limits: limits(sluice.Tokens, sluice.Bucket, 0)[:1]},
 	} {
 		inBubble(t, name, func(t *testing.T) {
 			if c.slow && !*allRows {
@@ -95,6 +94,32 @@ func TestAModelsTokensAreUsedWithNoThrottle(t *testing.T) {
 func reservingAll(_ *sluicehttp.Request, call sluice.Call) sluice.Call {
 	call.Units.OutputTokens = 4096
 	return call
+}
+
+func TestAnswersThatSuddenlyGrowHoldUpLaterCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var length atomic.Int64
+		model := fakemodel.New(fakemodel.Config{Requests: 1000, Tokens: 80_000, Output: func() int { return int(length.Load()) }, PerToken: time.Second / 50})
+		transport := newTransport(t, newGuard(t, sluice.Config{Utilization: 0.95, MaxWait: time.Hour, Limits: []sluice.Limit{
+			{Quota: 80_000, Per: time.Minute, Kind: sluice.Bucket, Burst: 60_000, Unit: sluice.OutputTokens},
+		}}), sluicehttp.Config{Base: model, Provider: sluicehttp.Anthropic()})
+		ask := func() {
+			assert.NoError(t, fetch(transport, request("POST /v1/messages", `{"model":"m","max_tokens":4096,"stream":true}`, jsonType)).err)
+		}
+		length.Store(20)
+		for range 16 {
+			ask()
+		}
+		length.Store(4000)
+		var callers sync.WaitGroup
+		for range 64 {
+			callers.Go(ask)
+		}
+		time.Sleep(70 * time.Second)
+		ask()
+		callers.Wait()
+		assert.Zero(t, model.Stats().Throttled)
+	})
 }
 
 func TestShopifysPointsAreUsedWithNoThrottle(t *testing.T) {

@@ -27,10 +27,11 @@ const (
 type Request struct {
 	*http.Request
 
-	peeked bool
-	prefix []byte
-	whole  bool
-	params url.Values
+	peeked   bool
+	prefix   []byte
+	whole    bool
+	params   url.Values
+	asPrompt *prompt
 }
 
 // Peek returns up to the first MiB of the body, which must not be changed, and
@@ -178,7 +179,7 @@ func (r *Request) closeBody() {
 
 // clone shares the body with r, and nothing else that a hook may change.
 func (r *Request) clone(ctx context.Context) *Request {
-	return &Request{Request: r.Clone(ctx), peeked: r.peeked, prefix: r.prefix, whole: r.whole}
+	return &Request{Request: r.Clone(ctx), peeked: r.peeked, prefix: r.prefix, whole: r.whole, asPrompt: r.asPrompt}
 }
 
 // redirectedAway reports whether redirects have led r to another host than the

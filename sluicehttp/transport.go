@@ -65,7 +65,8 @@ func NewTransport(g *sluice.Guard, cfg Config) (*Transport, error) {
 // [*sluice.Error] in the error.
 //
 // The request counts at a Concurrent limit until its body is read to the end or closed,
-// or its context ends. A body that holds such a slot is closed after 5 minutes unread.
+// or its context ends, unless the reply is a failure. A body that holds such a slot is
+// closed after 5 minutes unread.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	x := &exchange{transport: t, request: &Request{Request: req.WithContext(req.Context())}}
 	defer x.closeUnsentBody()

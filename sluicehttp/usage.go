@@ -50,8 +50,8 @@ func (u *Usage) Fail(v sluice.Verdict) {
 	}
 }
 
-func (u *Usage) release() {
-	if u.failed.Load() {
+func (u *Usage) release(cut bool) {
+	if cut || u.failed.Load() {
 		u.permit.Release(context.Canceled) // which says nothing more of the provider
 	} else {
 		u.permit.Release(nil)
@@ -108,7 +108,7 @@ func (x *exchange) follow(ctx context.Context, a *answer, reply *Reply) {
 	held := false
 	defer func() { // also after a panic in a hook
 		if u.answered = true; !held {
-			u.release()
+			u.release(false)
 		}
 	}()
 	if count != nil {
@@ -126,6 +126,6 @@ func (x *exchange) follow(ctx context.Context, a *answer, reply *Reply) {
 		_, _ = watchers.Write(data)
 		return
 	}
-	a.hold(watchers, permit.HasSlot(), func() { done(); u.release() })
+	a.hold(watchers, permit.HasSlot(), func(cut bool) { done(); u.release(cut) })
 	held = true
 }

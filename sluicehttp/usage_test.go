@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -89,6 +90,7 @@ func TestWhatEachReplyIsCharged(t *testing.T) {
 			"other compression": {reply: says(http.StatusOK, `{"usage":{"input_tokens":1}}`, "Content-Encoding: br"), want: tokens(100, 4096)},
 			"throttled":         {reply: says(http.StatusTooManyRequests, "")},
 			"invalid":           {reply: says(http.StatusBadRequest, "")},
+			"no such model":     {reply: says(http.StatusNotFound, "")},
 			"overloaded":        {reply: says(529, "")},
 			"unknown outcome":   {reply: says(http.StatusInternalServerError, ""), want: tokens(100, 4096)},
 			"no answer":         {reply: reply{err: io.ErrUnexpectedEOF}, want: tokens(100, 4096)},
@@ -200,19 +202,39 @@ func TestBudgetsOfTokensAndPointsAreFollowed(t *testing.T) {
 	}
 }
 
+func TestOnlyALimitInItsUnitHasABudgetReserveEstimates(t *testing.T) {
+	for rounds, config := range map[int]sluice.Config{1: {}, 5: everyUnit} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, config, sluicehttp.Config{Provider: sluicehttp.Shopify()}, func(visit) reply {
+				time.Sleep(time.Second)
+				return says(http.StatusOK, `{`+shopifyCost(1, 1, 2000)+`}`)
+			})
+			r.send(shopifyQuery, `{"query":"{first}"}`, jsonType)
+			began := time.Now()
+			var callers sync.WaitGroup
+			for i := range 10 {
+				callers.Go(func() { r.send(shopifyQuery, fmt.Sprintf(`{"query":"{q%d}"}`, i), jsonType) })
+			}
+			callers.Wait()
+			assert.Equal(t, time.Duration(rounds)*time.Second, time.Since(began))
+		})
+	}
+}
+
 func TestAnErrorEventCountsAsThatError(t *testing.T) {
 	for event, want := range map[string]sluice.Reason{
+		`{"type":"error","code":null,"message":"bad"}`: sluice.ReasonPermanent,
 		overloaded: sluice.ReasonThrottled,
 		`{"error":{"type":"server_error","code":null}}`:                                  sluice.ReasonFailed,
 		`{"type":"error","code":"insufficient_quota"}`:                                   sluice.ReasonExhausted,
 		`{"type":"response.failed","response":{"error":{"code":"rate_limit_exceeded"}}}`: sluice.ReasonThrottled,
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, sluice.Config{}, sluicehttp.Config{Provider: sluicehttp.OpenAI()}, inTurn(events(`{"error":null}`, event, event)))
+			r := newRig(t, sluice.Config{}, sluicehttp.Config{Provider: sluicehttp.OpenAI()}, inTurn(events(`{"error":null}`, `{"code":"print(1)"}`, messageStart, event, event)))
 			assert.Contains(t, r.send("POST /v1/responses", prompt, jsonType).body, event)
 			s := r.guard.Stats()
 			assert.Equal(t, []sluice.ErrorCount{{Reason: want, Count: 1}}, s.Errors)
-			assert.Equal(t, want != sluice.ReasonFailed, len(s.Pauses) == 1, event)
+			assert.Equal(t, want == sluice.ReasonThrottled || want == sluice.ReasonExhausted, len(s.Pauses) == 1, event)
 			assert.Len(t, r.seen(), 1)
 		})
 	}

@@ -131,6 +131,34 @@ func TestAWaiterThatIsNotDueLeavesTheLastSlotToOthers(t *testing.T) {
 	})
 }
 
+func TestACallThatNeedsASlotAndMoreIsNotStarved(t *testing.T) {
+	for name, other := range map[string]sluice.Limit{
+		"slots":    {Quota: 1, Kind: sluice.Concurrent},
+		"requests": {Quota: 1, Per: time.Second},
+		"tokens":   {Quota: 10, Per: time.Second, Burst: 10, Kind: sluice.Bucket, Unit: sluice.Tokens},
+	} {
+		cacheCase(t, name, func(t *testing.T) {
+			limits := append(streams(1), other)
+			limits[0].By, limits[1].By = sluice.ByEndpoint, sluice.ByAccount
+			g := newGuard(t, sluice.Config{Limits: limits})
+			call := func(ctx context.Context, account, endpoint string, open time.Duration) error {
+				return do(ctx, g, sluice.Call{Account: account, Endpoint: endpoint, Units: output(10)}, func(context.Context) error { time.Sleep(open); return nil })
+			}
+			var others atomic.Int64
+			defer flood(2, func(ctx context.Context) error { return call(ctx, "a", "y", 730*time.Millisecond) })()
+			defer flood(3, func(ctx context.Context) error {
+				return call(ctx, strconv.FormatInt(others.Add(1), 10), "x", 1010*time.Millisecond)
+			})()
+			for range 10 {
+				time.Sleep(3333 * time.Millisecond)
+				began := time.Now()
+				require.NoError(t, call(t.Context(), "a", "x", 0))
+				assert.Less(t, time.Since(began), 8*time.Second)
+			}
+		})
+	}
+}
+
 func TestAHeldPermitIsCorrectedLaterAndHoldsNeitherProbeNorMaxInFlight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		config := thousandTokens(sluice.Daily)

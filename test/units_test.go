@@ -247,8 +247,10 @@ func TestADailyBudgetOfTokensSurvivesARestartAndACrash(t *testing.T) {
 
 func TestAReportedBudgetOfPointsIsSpentByEstimates(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, call := newGuard(t, sluice.Config{}), sluice.Call{Units: sluice.Units{Points: 40}, Priority: sluice.Critical}
+		g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1e6, Kind: sluice.Daily, Unit: sluice.Points}}})
+		call := sluice.Call{Units: sluice.Units{Points: 40}, Priority: sluice.Critical}
 		g.Observe(t.Context(), call, sluice.Allowance{Unit: sluice.Points, Quota: 5000, Remaining: 130, Reset: time.Hour})
+		require.Error(t, do(t.Context(), g, call, failWith(sluice.Permanent(errDown))))
 		assert.Equal(t, 3, allowedNow(g, call))
 		assert.Equal(t, 10, allowedNow(g, sluice.Call{Units: sluice.Units{Points: 1}, Priority: sluice.Critical}))
 		g.Observe(t.Context(), call, sluice.Allowance{Unit: sluice.Points, Quota: 5000, Refill: 10})
@@ -300,6 +302,29 @@ func TestABatchIsChargedTheSumOfItsKeys(t *testing.T) {
 		assert.ErrorContains(t, failed[1001], "the estimate is 1001 tokens")
 		synctest.Wait()
 		assert.EqualValues(t, 1733, g.Stats().Limits[0].Spent)
+	})
+}
+
+func TestABatchTakesTheKeysThatTheDayHasRoomFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := (&origin{}).cache(t, newGuard(t, thousandTokens(sluice.Daily)), intCacheConfig{Call: estimate(300), MaxBatch: 10})
+		found, err := c.GetMany(t.Context(), keysUpTo(6))
+		assert.ErrorIs(t, err, sluice.ErrExhausted)
+		assert.Len(t, found, 3)
+	})
+}
+
+func TestKeysThatDoNotFitAnUrgentBatchKeepTheirPriority(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, began := newGuard(t, thousandTokens(sluice.Bucket)), time.Now()
+		c := (&origin{}).cache(t, g, intCacheConfig{Call: estimate(100), MaxBatch: 10})
+		require.NoError(t, do(t.Context(), g, estimate(1000), succeed))
+		for key := range 6 {
+			defer startGet(sluice.WithPriority(t.Context(), sluice.Background), c, key).wait()
+		}
+		defer startGet(sluice.WithPriority(t.Context(), sluice.Critical), c, 9).wait()
+		require.NoError(t, do(t.Context(), g, estimate(100), succeed))
+		assert.Equal(t, 12*time.Second, time.Since(began))
 	})
 }
 

@@ -21,8 +21,9 @@ const startSpan = time.Second
 
 // StreamClientInterceptor guards the start of each stream: its opening, and
 // then its first reply or a second of silence. Messages are not limited. The stream
-// counts at a Concurrent limit until RecvMsg returns an error or its context ends, and
-// until then [sluice.Correct] works with its Context.
+// counts at a Concurrent limit until it ends: when RecvMsg returns an error or the one
+// reply of a client stream, or its context ends. Until then [sluice.Correct] and
+// [sluice.Guard.Hold] work with its Context.
 //
 // A stream that fails to open is retried. One that the server turns away is
 // not, since its messages are not kept: RecvMsg returns the server's error, and

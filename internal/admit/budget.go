@@ -14,12 +14,23 @@ type budgetGate struct {
 	scope     *scopeGate
 	unit      meter.Unit
 	allowance learn.Allowance
+	// counted says that some limit has the unit. Otherwise the user has not asked for
+	// estimates to be reserved: a call waits until the budget holds its own, and takes nothing.
+	counted       bool
+	reportedAfter uint64 // the latest serial as of the latest report
+}
+
+func (b *budgetGate) counting(units int64) int64 {
+	if b.counted {
+		return units
+	}
+	return 0
 }
 
 func (b *budgetGate) Level() line.Level { return b.scope.Level() }
 
 func (b *budgetGate) ReadyAt(now meter.Now, cost, ahead int64, priority int) time.Duration {
-	return b.allowance.ReadyAt(now.Mono, cost, ahead, priority == Critical)
+	return b.allowance.ReadyAt(now.Mono, cost, b.counting(ahead), priority == Critical)
 }
 
 // Outlook implements line.Hopeful.
@@ -30,21 +41,18 @@ func (b *budgetGate) Outlook(now meter.Now, cost, ahead int64, priority int) (so
 func (*budgetGate) await(meter.Now, int64, time.Duration) {}
 
 func (b *budgetGate) Charge(now meter.Now, cost int64, serial uint64) {
-	b.allowance.Charge(now.Mono, cost, serial != 0)
+	b.allowance.Charge(now.Mono, b.counting(cost), serial)
 }
 
 func (b *budgetGate) refusal(now meter.Now) Refusal { return b.scope.refusal(now) }
 
-// allowanceIn returns the scope's allowance in one unit, and the gate that follows it.
-func (g *scopeGate) allowanceIn(unit meter.Unit) (*learn.Allowance, gate) {
-	if unit == meter.Requests {
-		return &g.allowance, g
-	}
+// budgetIn returns the scope's budget in one unit, making it if need be.
+func (g *scopeGate) budgetIn(unit meter.Unit) *budgetGate {
 	i := slices.IndexFunc(g.budgets, func(b *budgetGate) bool { return b.unit == unit })
 	if i < 0 {
 		i, g.budgets = len(g.budgets), append(g.budgets, &budgetGate{scope: g, unit: unit})
 	}
-	return &g.budgets[i].allowance, g.budgets[i]
+	return g.budgets[i]
 }
 
 // spentUntil is when every allowance of the scope has something left.
@@ -57,21 +65,20 @@ func (g *scopeGate) spentUntil(now meter.Now) time.Duration {
 }
 
 // answeredLocked tells the allowances of p's scopes that its attempt has finished.
-func (l *Limiter) answeredLocked(now meter.Now, p *grant, sent bool) {
+func (l *Limiter) answeredLocked(now meter.Now, p *grant, o *Outcome) {
 	for g := range l.learning.scopesOf(now, p.key.name, p.Endpoint, p.Account) {
-		answer := func(a *learn.Allowance, at gate, cost int64) {
-			if !sent {
-				a.Refund(cost)
-				l.waiting.Poke(at)
+		if g.allowance.Answered(1, p.serial, o.NotSent); o.NotSent {
+			if g.learned != nil {
+				g.learned.Refund(now.Mono, p.mono, p.Cost[meter.Requests])
 			}
-			a.Answered(cost)
+			l.waiting.Poke(g)
 		}
-		if !sent && g.learned != nil {
-			g.learned.Refund(now.Mono, p.mono, p.Cost[meter.Requests])
-		}
-		answer(&g.allowance, g, 1)
 		for _, b := range g.budgets {
-			answer(&b.allowance, b, p.Cost[b.unit])
+			// A later report may be the call's own, which has already left it out.
+			refund := o.NotSent || o.Refused && p.serial > b.reportedAfter
+			if b.allowance.Answered(b.counting(p.Cost[b.unit]), p.serial, refund); refund {
+				l.waiting.Poke(b)
+			}
 		}
 	}
 }
@@ -84,15 +91,20 @@ func (l *Limiter) Observe(s Scope, key string, r *Request, unit meter.Unit, repo
 	if l.keys[0].name == "" { // the name is that of an enclosing guard's key
 		key = ""
 	}
-	if report.Own = 1; unit != meter.Requests {
-		report.Own = r.Cost[unit]
-	}
 	g := l.learning.scope(now, idOf(s, key, r.Endpoint, r.Account))
 	size, _, _ := l.meters.fleet.view.Latest()
 	was := g.spentUntil(now)
-	allowance, follower := g.allowanceIn(unit)
-	allowance.Observe(now.Mono, report, size)
-	l.waiting.Poke(follower)
+	if unit == meter.Requests {
+		report.Own = 1
+		g.allowance.Observe(now.Mono, report, size)
+		l.waiting.Poke(g)
+	} else {
+		b := g.budgetIn(unit)
+		b.counted = slices.ContainsFunc(l.meters.limits, func(m *limit) bool { return m.unit == unit && m.covers(r.Endpoint) })
+		b.reportedAfter, report.Own = l.stats.Admitted, b.counting(r.Cost[unit])
+		b.allowance.Observe(now.Mono, report, size)
+		l.waiting.Poke(b)
+	}
 	if was <= now.Mono && g.spentUntil(now) > now.Mono {
 		l.rerouteLocked(now, g.id.holds)
 	}

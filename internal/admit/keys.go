@@ -105,3 +105,19 @@ func (l *Limiter) otherKeyServesLocked(now meter.Now, p *grant) bool {
 	k := l.chooseKeyLocked(now, &p.Request)
 	return l.findRouteLocked(now, k, &p.Request) && k != p.key && now.Mono >= k.benchedUntil
 }
+
+// offerKeyLocked lets the first waiter for another key choose again, now that k has room
+// which nobody wants. It chose by a guess at when calls would end.
+func (l *Limiter) offerKeyLocked(now meter.Now, k *key) {
+	var first *ticket
+	for w := range l.waiting.All {
+		t := w.Client.(*ticket)
+		if t.key != k && (first == nil || t.Rank() < first.Rank()) && k.fitness(now, &t.request) <= t.key.fitness(now, &t.request) {
+			first = t
+		}
+	}
+	if first != nil {
+		l.waiting.Remove(&first.Waiter)
+		l.replaceLocked(now, first, false)
+	}
+}

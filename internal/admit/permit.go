@@ -81,7 +81,7 @@ func (p Permit) Finish(r *Request, o *Outcome) Effects {
 	if o.NotSent {
 		l.refundLocked(now, g)
 	}
-	l.answeredLocked(now, g, !o.NotSent)
+	l.answeredLocked(now, g, o)
 	effects := l.learnLocked(now, g, o) // first, so that whoever gets the room meets any pause
 	if p.Tab != nil {
 		p.Tab.finishLocked(now, o)

@@ -94,7 +94,7 @@ func (l *Limiter) vetLocked(now meter.Now, m *limit, r *Request) bool {
 	default:
 		rt.leases = append(rt.leases, line.Step{Gate: lease, Unit: m.unit, Cost: cost})
 	}
-	rt.steps = append(rt.steps, line.Step{Gate: g.inLine(), Unit: m.unit, Cost: cost})
+	rt.steps = append(rt.steps, line.Step{Gate: g.inLine(), Unit: m.unit, Slot: m.quota.Kind == meter.Concurrent, Cost: cost})
 	return true
 }
 
@@ -113,11 +113,19 @@ func (m *limit) tooCostly(cost int64) Refusal {
 	return Refusal{Cause: TooCostly, Limit: m.name.Limit, Err: err}
 }
 
-// Admits reports whether r is within the share of every limit that applies to it.
-func (l *Limiter) Admits(r *Request) bool {
+// Oversize says whether r costs too much for any key: it returns TooCostly if it is above the
+// share, Exhausted if it is above what is left of a period, and otherwise None.
+func (l *Limiter) Oversize(r *Request) (cause Cause) {
 	l.lock()
 	defer l.mu.Unlock()
-	return !slices.ContainsFunc(l.meters.limits, func(m *limit) bool { return m.covers(r.Endpoint) && m.costOf(r) > m.rule.MaxCost })
+	now := l.clock.now()
+	for _, k := range l.keys {
+		l.findRouteLocked(now, k, r)
+		if cause = l.route.refusal.Cause; cause != TooCostly && cause != Exhausted {
+			return None
+		}
+	}
+	return cause
 }
 
 // insert puts s ahead of the other steps of its level.

@@ -77,7 +77,7 @@ func (g *scopeGate) await(now meter.Now, _ int64, due time.Duration) {
 }
 
 func (g *scopeGate) Charge(now meter.Now, cost int64, serial uint64) {
-	g.allowance.Charge(now.Mono, 1, serial != 0)
+	g.allowance.Charge(now.Mono, 1, serial)
 	if g.learned != nil {
 		g.learned.Charge(now.Mono, cost, 0)
 	}

@@ -164,10 +164,7 @@ func (t *Tab) releaseLocked(now meter.Now) {
 		unwanted = unwanted || g.limit.name.Key != "" && !l.waiting.Knows(g.inLine())
 		l.waiting.Poke(g.inLine())
 	}
-	// Waiters chose their keys by a guess at when calls would end.
-	if freed := t.permit.key; unwanted && l.waiting.Len() > 0 {
-		l.rerouteLocked(now, func(w *ticket) bool {
-			return w.key != freed && freed.fitness(now, &w.request) <= w.key.fitness(now, &w.request)
-		})
+	if unwanted {
+		l.offerKeyLocked(now, t.permit.key)
 	}
 }

@@ -48,11 +48,16 @@ func (o Outcome) Failed() bool { return o == Failure || o == StreamBroke }
 // probePatience is how long a probe may hang before another is allowed.
 const probePatience = time.Minute
 
+// streamMemory is how long after a stream has broken a success may still be the start of
+// the next that will.
+const streamMemory = 5 * time.Minute
+
 // A Breaker knows calls by their serial numbers, which rise in the order that
 // they leave. The zero Breaker is closed.
 type Breaker struct {
 	run      int
-	broken   int           // streams in a row; each began as a success, which ended run
+	broken   int // streams in a row; each began as a success, which ended run
+	brokeAt  time.Duration
 	cooldown time.Duration // zero while closed
 	until    time.Duration // no call leaves before this
 	probe    uint64        // the serial of the probe in flight, or zero
@@ -97,13 +102,15 @@ func (b *Breaker) Record(now time.Duration, p *Policy, serial, latest uint64, o 
 	}
 	switch o {
 	case Success:
-		b.run = 0
+		if b.run = 0; now-b.brokeAt > streamMemory {
+			b.broken = 0
+		}
 	case Failure:
 		b.run++
 	case StreamEnded:
 		b.broken = 0
 	case StreamBroke:
-		b.broken++
+		b.broken, b.brokeAt = b.broken+1, now
 	}
 	trips := b.Failures() >= p.Failures
 	if p.Ratio > 0 {

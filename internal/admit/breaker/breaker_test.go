@@ -90,3 +90,16 @@ func TestARatioCountsOnlyItsWindow(t *testing.T) {
 	r.now += r.policy.Window
 	assert.Equal(t, Open, r.calls(Failure, Success, Failure))
 }
+
+func TestStreamsThatBreakCountAsARunDespiteTheirGoodStarts(t *testing.T) {
+	for gap, opens := range map[time.Duration]bool{time.Second: true, time.Hour: false} {
+		var b Breaker
+		p, opened := &Policy{Failures: 3, Cooldown: time.Second}, false
+		for serial := uint64(1); serial <= 3; serial++ {
+			now := time.Duration(serial) * gap
+			b.Record(now, p, serial, serial, Success)
+			opened = b.Record(now, p, serial, serial, StreamBroke)
+		}
+		assert.Equal(t, opens, opened, gap)
+	}
+}

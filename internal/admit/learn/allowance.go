@@ -1,6 +1,7 @@
 package learn
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/meter"
@@ -27,7 +28,8 @@ type Allowance struct {
 	resetAt       time.Duration
 	lastSent      time.Duration
 	unanswered    int
-	owed          int64 // what those calls were charged
+	owed          int64  // what those calls were charged
+	first         uint64 // the serial of the first attempt charged
 
 	remaining  float64 // as last believed, at believedAt
 	believedAt time.Duration
@@ -80,20 +82,24 @@ func (a *Allowance) leftAt(now time.Duration) float64 {
 // Owed is what the unanswered calls were charged. Their replies may say that it was less.
 func (a *Allowance) Owed() int64 { return a.owed }
 
-// Charge records a call that leaves now. If it is an attempt, Answered must follow.
-func (a *Allowance) Charge(now time.Duration, cost int64, attempt bool) {
+// Charge records a call that leaves now. An attempt has a serial, and Answered must follow.
+func (a *Allowance) Charge(now time.Duration, cost int64, serial uint64) {
 	a.left, a.lastSent = a.leftAt(now)-float64(cost), now
-	if attempt {
-		a.unanswered, a.owed = a.unanswered+1, a.owed+cost
+	if serial != 0 {
+		a.unanswered, a.owed, a.first = a.unanswered+1, a.owed+cost, cmp.Or(a.first, serial)
 	}
 }
 
-// Refund takes back an attempt that was charged here and never left. Answered must still follow.
-func (a *Allowance) Refund(cost int64) { a.left += float64(min(cost, a.owed)) }
-
-// Answered records the end of a call.
-func (a *Allowance) Answered(cost int64) {
-	if a.unanswered, a.owed = max(0, a.unanswered-1), max(0, a.owed-cost); a.unanswered == 0 {
+// Answered records the end of an attempt, and may take its cost back. One that left
+// before the allowance was made is ignored.
+func (a *Allowance) Answered(cost int64, serial uint64, refund bool) {
+	if a.unanswered == 0 || serial < a.first {
+		return
+	}
+	if cost = min(cost, a.owed); refund {
+		a.left += float64(cost)
+	}
+	if a.unanswered, a.owed = a.unanswered-1, a.owed-cost; a.unanswered == 0 {
 		a.owed = 0
 	}
 }

@@ -59,22 +59,23 @@ func TestAnAllowanceSpreadsOnlyItsLastFifth(t *testing.T) {
 
 func TestAnAllowanceDisbelievesAReplyThatWasOvertaken(t *testing.T) {
 	var a Allowance
-	a.Charge(0, 1, true)
-	a.Charge(0, 1, true)
+	a.Charge(0, 1, 1)
+	a.Charge(0, 1, 2)
 	a.Observe(0, Report{Quota: 100, Reset: 100 * second, Own: 1}, 1)
-	a.Answered(1)
+	a.Answered(1, 2, false)
 	a.Observe(0, Report{Quota: 100, Remaining: 50, Reset: 100 * second, Own: 1}, 1)
 	assert.Equal(t, 100*second, a.ReadyAt(0, 1, 0, true))
 }
 
 func TestAnAllowanceThatRefillsWaitsForWhatACallLacks(t *testing.T) {
 	var a Allowance
-	a.Charge(0, 750, true)
-	a.Charge(0, 300, true)
+	a.Charge(0, 750, 7)
+	a.Charge(0, 300, 8)
+	a.Answered(300, 6, true) // which was never charged here
 	a.Observe(0, Report{Quota: 2000, Remaining: 400, Refill: 100, Reset: 60 * second, Own: 750}, 1)
 	for cost, want := range map[int64]time.Duration{100: 0, 750: 6500 * time.Millisecond, 9000: 19 * second} {
 		assert.Equal(t, want, a.ReadyAt(0, cost, 0, false), cost)
 	}
-	a.Charge(30*second, 2000, false)
+	a.Charge(30*second, 2000, 0)
 	assert.Equal(t, 31*second, a.ReadyAt(30*second, 100, 0, false), "it refills no further than its quota")
 }

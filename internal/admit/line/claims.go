@@ -14,6 +14,10 @@ import (
 // still get through on time. So cheap calls do not starve a costly one, and calls
 // that need one gate do not starve a call that needs two.
 //
+// No time is due at a slot, so a node that sleeps there holds up nobody. It could then find
+// the slot and its other gates taken by turns for ever. So once a slot has stopped a waiter,
+// each later sleep claims all the slots on its route, and keeps them free if no time is due.
+//
 // A node that cannot go before some claimer follows instead: it joins a waitlist.
 // When a claim ends, the gate's waitlists open and put their nodes forward one at a
 // time, by rank, until one has to follow again. Waking them all would make a line
@@ -32,9 +36,18 @@ type queue struct {
 }
 
 type claim struct {
-	by      *node
-	cost    int64
-	stopped bool // here, and not at a wider gate
+	by       *node
+	cost     int64
+	stopped  bool // here, and not at another gate
+	keepFree bool
+}
+
+// lastMoment is when the gate must be ready for the claimer.
+func (c *claim) lastMoment(now meter.Now) time.Duration {
+	if c.keepFree {
+		return now.Mono
+	}
+	return c.by.due
 }
 
 func (l *Line) queueAt(g Gate) *queue {
@@ -65,18 +78,21 @@ func (l *Line) sleep(now meter.Now, w *Waiter, route []Step, stop Stop) {
 		l.follow(n, q)
 	} else {
 		w.Client.Stopped(now, route[stop.index:], stop.due)
-		l.claim(n, route[:stop.index+1], stop.due)
+		l.claim(n, w, route, stop)
 	}
 	l.offer(n)
 }
 
-func (l *Line) claim(n *node, steps []Step, due time.Duration) {
-	for i, s := range steps {
-		q := l.queueAt(s.Gate)
-		q.claims, n.claimed = append(q.claims, claim{n, s.Cost, i == len(steps)-1}), append(n.claimed, q)
+func (l *Line) claim(n *node, w *Waiter, route []Step, stop Stop) {
+	for i, s := range route {
+		if keeps := s.Slot && w.metSlot; keeps || i <= stop.index {
+			q, c := l.queueAt(s.Gate), claim{n, s.Cost, i == stop.index, keeps && stop.due == meter.Never}
+			q.claims, n.claimed = append(q.claims, c), append(n.claimed, q)
+		}
 	}
-	n.due = due
-	l.sleepers.Set(&n.inSleepers, n, due)
+	w.metSlot = w.metSlot || route[stop.index].Slot
+	n.due = stop.due
+	l.sleepers.Set(&n.inSleepers, n, stop.due)
 }
 
 func (l *Line) follow(n *node, q *queue) {
@@ -139,7 +155,7 @@ func (l *Line) unlist(n, list *node) {
 func (l *Line) yieldUntil(now meter.Now, s *Step, rank int64) time.Duration {
 	if q := l.queues[s.Gate]; q != nil {
 		for _, c := range q.claims {
-			if w := c.by.first; w.Rank() < rank && s.Gate.ReadyAt(now, c.cost, max(s.Cost, 1), w.Priority) > c.by.due {
+			if w := c.by.first; w.Rank() < rank && s.Gate.ReadyAt(now, c.cost, max(s.Cost, 1), w.Priority) > c.lastMoment(now) {
 				return c.by.due
 			}
 		}

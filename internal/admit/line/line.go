@@ -54,6 +54,8 @@ type Hopeful interface {
 type Step struct {
 	Gate Gate
 	Unit meter.Unit
+	// Slot says that the gate counts open calls.
+	Slot bool
 	Cost int64
 }
 
@@ -90,6 +92,7 @@ type Waiter struct {
 	Priority int
 
 	arrival    int64
+	metSlot    bool  // a slot has stopped it
 	lane       *node // nil outside the line
 	slot       minheap.Slot
 	bottleneck *queue

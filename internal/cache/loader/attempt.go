@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
-	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // Call returns the group and the priority to call with.
@@ -15,52 +14,6 @@ func (b *Batch[K, G, V]) Call() (group G, priority int) {
 	defer b.loader.mu.Unlock()
 	b.asked = b.priority
 	return b.group.id, b.priority
-}
-
-// Estimate adds to r the units of as many of the batch's keys as one call can carry, and
-// of the first in any case. The rest move to another batch, so that they cannot share a refusal.
-func (b *Batch[K, G, V]) Estimate(r *admit.Request) {
-	b.loader.mu.Lock()
-	defer b.loader.mu.Unlock()
-	for i, f := range b.flights {
-		fewer := r.Cost
-		if r.Cost.AddEstimate(f.units); f.units == nil || b.loader.Limiter.Admits(r) {
-			continue
-		}
-		if i > 0 {
-			r.Cost = fewer
-		}
-		b.keepLocked(max(i, 1))
-		return
-	}
-}
-
-// keepLocked moves all but the first n keys to another batch, and lets no more join.
-func (b *Batch[K, G, V]) keepLocked(n int) {
-	l := b.loader
-	b.stopFillingLocked()
-	for _, f := range slices.Clone(b.flights[n:]) {
-		l.unbatchLocked(f)
-		l.batchLocked(f, b.group, b.priority)
-	}
-	l.planLocked()
-}
-
-// fitLocked makes the estimate on tab that of the batch's keys. Those that came after it
-// was charged, and that the limits have no room for, move to another batch. It returns
-// false if not even the first fits.
-func (b *Batch[K, G, V]) fitLocked(tab *admit.Tab) bool {
-	sums := make([]meter.Cost, len(b.flights)+1)
-	for i, f := range b.flights {
-		sums[i+1] = sums[i]
-		sums[i+1].AddEstimate(f.units)
-	}
-	n := len(b.flights)
-	for n > 0 && !tab.Resize(&sums[n], b.priority) {
-		n--
-	}
-	b.keepLocked(max(n, 1))
-	return n > 0
 }
 
 func (b *Batch[K, G, V]) delayed(expected time.Duration, why admit.Refusal) {
@@ -91,18 +44,16 @@ func (b *Batch[K, G, V]) Send(tab *admit.Tab, fresh func() bool) (_ []K, ok bool
 	if len(b.flights) == 0 {
 		return nil, true
 	}
-	if !fresh() {
+	if !fresh() || !b.fitLocked(tab) {
 		return nil, false
 	}
 	now := l.Now()
 	if b.filling != nil {
 		b.stopFillingLocked()
-		b.takeWaitingLocked()
-		l.takeDueLocked(b, now)
+		b.takeWaitingLocked(tab)
+		l.takeDueLocked(b, tab, now)
+		b.fitLocked(tab) // room may have been made for a refresh that was no longer needed
 		l.planLocked()
-	}
-	if tab != nil && !b.fitLocked(tab) {
-		return nil, false
 	}
 	b.running, b.leavesAt, b.delay = true, 0, admit.Refusal{}
 	if b.shedHungLocked(); len(b.flights) == 0 {
@@ -169,10 +120,13 @@ func (l *Loader[K, G, V]) returned(keys []K) {
 func (l *Loader[K, G, V]) Choked() bool { return l.Running.Abandoned() >= maxAbandoned }
 
 // takeWaitingLocked takes keys from the group's other unsent batches, most urgent first.
-func (b *Batch[K, G, V]) takeWaitingLocked() {
+func (b *Batch[K, G, V]) takeWaitingLocked(tab *admit.Tab) {
 	for priority := len(b.group.filling) - 1; priority >= 0; priority-- {
 		for others := &b.group.filling[priority]; others.Len() > 0 && len(b.flights) < b.loader.MaxBatch; {
 			f := others.Front().Value.(*Batch[K, G, V]).flights[0]
+			if !b.growLocked(tab, f.units) {
+				return
+			}
 			b.loader.unbatchLocked(f)
 			b.addLocked(f)
 			b.raiseLocked(priority)

@@ -12,19 +12,20 @@ import (
 // A Flight is the load of one key, shared by its readers. The loader's lock
 // guards its fields.
 type Flight[K, G comparable, V any] struct {
-	key     K
-	ctx     context.Context // for its values
-	units   *meter.Cost
-	batch   *Batch[K, G, V] // nil once finished
-	readers int
-	wanted  bool // it goes on even with no readers
-	timed   bool // the key's task began it
-	sent    bool // an attempt is under way
-	sentAt  time.Duration
-	void    bool             // its result is for its readers only
-	older   *Flight[K, G, V] // the one that was too old for this one's first reader
-	result  Result[K, V]
-	news    chan struct{} // made on demand, and closed at the next change
+	key      K
+	ctx      context.Context // for its values
+	units    *meter.Cost
+	batch    *Batch[K, G, V] // nil once finished
+	priority int             // of its most urgent reader
+	readers  int
+	wanted   bool // it goes on even with no readers
+	timed    bool // the key's task began it
+	sent     bool // an attempt is under way
+	sentAt   time.Duration
+	void     bool             // its result is for its readers only
+	older    *Flight[K, G, V] // the one that was too old for this one's first reader
+	result   Result[K, V]
+	news     chan struct{} // made on demand, and closed at the next change
 }
 
 // A Result is how the load of a key ended.

@@ -129,7 +129,7 @@ func (l *Loader[K, G, V]) Join(ctx context.Context, wants []Want[K, G, V], maxAg
 func (l *Loader[K, G, V]) joinLocked(ctx context.Context, w *Want[K, G, V], sentAfter time.Duration) (*Flight[K, G, V], error) {
 	f := l.flights[w.Key]
 	if f != nil && (!f.sent || f.sentAt > sentAfter) && (!f.batch.refused || w.Priority <= f.batch.priority) {
-		f.readers++
+		f.readers, f.priority = f.readers+1, max(f.priority, w.Priority)
 		l.promoteLocked(f, w.Priority)
 		return f, nil
 	}
@@ -137,7 +137,7 @@ func (l *Loader[K, G, V]) joinLocked(ctx context.Context, w *Want[K, G, V], sent
 		return nil, ErrFull
 	}
 	f = l.newFlightLocked(ctx, w.Key, w.Units)
-	f.readers++
+	f.readers, f.priority = 1, w.Priority
 	l.batchLocked(f, l.groupLocked(w.Group), w.Priority)
 	return f, nil
 }

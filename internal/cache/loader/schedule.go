@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/doubling"
 	"github.com/sluice/sluice/internal/minheap"
@@ -158,13 +159,15 @@ func (l *Loader[K, G, V]) beginLocked(t *task[K, G, V]) *Flight[K, G, V] {
 }
 
 // takeDueLocked fills b's spare places with keys that are due, or soon will be.
-func (l *Loader[K, G, V]) takeDueLocked(b *Batch[K, G, V], now time.Duration) {
+func (l *Loader[K, G, V]) takeDueLocked(b *Batch[K, G, V], tab *admit.Tab, now time.Duration) {
 	var passed []*task[K, G, V]
 	queue := &b.group.tasks
 	for queue.Len() > 0 && len(b.flights) < l.MaxBatch && len(passed)/lookAhead < l.MaxBatch && l.loading < l.maxUnattended() {
 		if t, _ := queue.Min(); !t.soon(now) {
 			queue.Remove(&t.slot)
 			passed = append(passed, t)
+		} else if !b.growLocked(tab, t.units) {
+			break
 		} else if f := l.beginLocked(t); f != nil {
 			b.addLocked(f)
 		}
