@@ -8,6 +8,9 @@ import (
 	"net/http"
 	"path"
 	"regexp"
+	"slices"
+
+	"github.com/sluice/sluice/sluicehttp/internal/skim"
 )
 
 const (
@@ -35,36 +38,28 @@ func (r *Request) prompt() prompt {
 	return *r.asPrompt
 }
 
-// present notes that a member is there, without decoding it.
-type present bool
-
-func (p *present) UnmarshalJSON([]byte) error {
-	*p = true
-	return nil
-}
-
 // readPrompt judges a request that cannot be decoded by its length.
 func readPrompt(r *Request) prompt {
-	counting := path.Base(r.URL.Path) == "count_tokens" || path.Base(r.URL.Path) == "input_tokens"
-	if r.Method != http.MethodPost || mediaType(r.Header) != "application/json" || counting {
+	action := path.Base(r.URL.Path)
+	if r.Method != http.MethodPost || mediaType(r.Header) != "application/json" || action == "count_tokens" || action == "input_tokens" {
 		return prompt{}
 	}
 	var body struct {
-		MaxCompletion           float64 `json:"max_completion_tokens"`
-		MaxOutput               float64 `json:"max_output_tokens"`
-		Max                     float64 `json:"max_tokens"`
-		N                       float64
-		Model                   string
-		Messages, Input, Prompt present // some hosts name the model in the path
+		MaxCompletion float64 `json:"max_completion_tokens"`
+		MaxOutput     float64 `json:"max_output_tokens"`
+		Max           float64 `json:"max_tokens"`
+		N             float64
+		Model         string
 	}
 	data := wholeBody(r)
-	if json.Unmarshal(data, &body) != nil {
-		body.Model = modelOf(r)
-	}
+	decode := func(pruned []byte) { _ = json.Unmarshal(pruned, &body) } // a member of another type stays zero
+	_, _ = skim.New(decode, "model", "n", "max_tokens", "max_output_tokens", "max_completion_tokens").Write(data)
+	// Some hosts name the model in the path.
+	runsModel := body.Model != "" || body.Max > 0 || slices.Contains([]string{"completions", "responses", "embeddings"}, action)
 	files, fileBytes := filesIn(data)
 	size := int(min(max(r.ContentLength, int64(len(data))), maxPrompt))
 	return prompt{
-		runsModel: body.Model != "" || bool(body.Messages || body.Input || body.Prompt), model: body.Model,
+		runsModel: runsModel || modelOf(r) != "", model: body.Model,
 		inputTokens: (size-fileBytes+bytesPerToken-1)/bytesPerToken + files*tokensPerFile,
 		maxTokens:   int(min(max(cmp.Or(body.MaxCompletion, body.MaxOutput, body.Max), 0)*max(body.N, 1), mostTokens)),
 	}
@@ -81,8 +76,9 @@ func wholeBody(r *Request) []byte {
 		return data
 	}
 	defer body.Close()
-	data, _ = io.ReadAll(io.LimitReader(body, maxPrompt))
-	return data
+	all := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxPrompt)+bytes.MinRead))
+	_, _ = all.ReadFrom(io.LimitReader(body, maxPrompt)) // the attempt will meet any error again
+	return all.Bytes()
 }
 
 // fileStart matches up to the base64 of a file: in a member of its own, or in a data URL.
