@@ -65,9 +65,7 @@ func (c *Call) validate() error {
 func (c *Call) describe(r *admit.Request) {
 	r.Endpoint, r.Account, r.Priority = c.Endpoint, c.Account, c.Priority.level()
 	r.Cost[meter.Requests] = int64(max(c.Cost, 1))
-	if c.Units != (Units{}) {
-		c.Units.describe(&r.Cost)
-	}
+	c.Units.describe(&r.Cost)
 }
 
 // Priority decides which waiting call leaves first, and which is shed first.

@@ -65,9 +65,9 @@ func (l *Limiter) hopelessLocked(now meter.Now, r *Request) Refusal {
 // grantLocked lets r go by the route just found.
 func (l *Limiter) grantLocked(now meter.Now, r *Request) Permit {
 	l.chargeLocked(now, r, 1)
-	p := Permit{key: l.route.key, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
+	p := Permit{origin: &l.route.key.origin, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
 	if l.meters.tabbed && r.Attempt {
-		p.Tab = l.openTabLocked(p)
+		return l.openTabLocked(p)
 	}
 	return p
 }

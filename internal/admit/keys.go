@@ -14,8 +14,9 @@ const benchFor = time.Minute
 // A keyring holds the app keys, or one nameless key if none is configured.
 type keyring []*key
 
-// A key is one app key. Its first two fields never change, so a permit reads them unlocked.
+// A key is one app key. Its first three fields never change, so a permit reads them unlocked.
 type key struct {
+	origin       origin // of its permits that have no tab
 	limiter      *Limiter
 	name         string
 	index        int
@@ -35,6 +36,7 @@ func (l *Limiter) arrangeKeysLocked(plans []KeyPlan) {
 	keys := make(keyring, len(plans))
 	for i, p := range plans {
 		k := &key{limiter: l, name: p.Name}
+		k.origin.key = k
 		if at := slices.IndexFunc(old, func(k *key) bool { return k.name == p.Name }); at >= 0 {
 			k = old[at]
 		}

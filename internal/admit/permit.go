@@ -12,12 +12,18 @@ import (
 // when, so that Finish can refund the charge and weigh what the call showed. It is
 // small enough to travel in registers.
 type Permit struct {
-	// Tab is nil unless the permit is an attempt's, and some limit needs one.
-	Tab    *Tab
-	key    *key
+	*origin
 	serial uint64 // rises in the order that attempts leave
 	mono   time.Duration
 	wall   int64
+}
+
+// An origin is part of a key, or of a tab. Behind one pointer, it keeps a Permit to the
+// four words that the compiler handles without copying.
+type origin struct {
+	key *key
+	// Tab is nil unless the permit is an attempt's, and some limit needs one.
+	Tab *Tab
 }
 
 func (p Permit) at() meter.Now { return meter.Now{Mono: p.mono, Wall: p.wall} }
@@ -106,7 +112,7 @@ func (l *Limiter) Conclude(keyName string, r *Request, o *Outcome) Effects {
 		return Effects{}
 	}
 	now := l.nowLocked()
-	p := Permit{key: l.keys[i], serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
+	p := Permit{origin: &l.keys[i].origin, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
 	return l.learnLocked(now, &grant{Permit: p, Request: *r, late: true}, o)
 }
 

@@ -48,7 +48,7 @@ func (l *Limiter) joinRun(r *Request) (_ Permit, ok bool) {
 		return Permit{}, false
 	}
 	n.taken, n.last = n.taken+1, max(n.last, now)
-	p := Permit{key: l.route.key, serial: l.stats.Admitted + uint64(n.taken), mono: n.last, wall: n.wall()}
+	p := Permit{origin: &l.route.key.origin, serial: l.stats.Admitted + uint64(n.taken), mono: n.last, wall: n.wall()}
 	l.mu.Unlock()
 	return p, true
 }

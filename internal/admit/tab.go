@@ -14,6 +14,7 @@ import (
 type Tab struct {
 	context.Context
 
+	origin  origin
 	permit  Permit
 	entries []entry
 	slot    bool
@@ -57,9 +58,10 @@ func (t *Tab) Limiter() *Limiter { return t.permit.key.limiter }
 // HasSlot reports whether t counts at a Concurrent limit.
 func (t *Tab) HasSlot() bool { return t.slot }
 
-// openTabLocked follows the charge of the route just found.
-func (l *Limiter) openTabLocked(p Permit) *Tab {
+// openTabLocked follows the charge of the route just found, and returns p with its tab.
+func (l *Limiter) openTabLocked(p Permit) Permit {
 	t := &Tab{permit: p, holders: 1}
+	t.origin, t.permit.origin = origin{p.key, t}, &t.origin
 	for _, s := range l.route.steps {
 		if g := quotaOf(s.Gate); g != nil && g.limit.tabbed() {
 			if t.entries == nil {
@@ -70,7 +72,7 @@ func (l *Limiter) openTabLocked(p Permit) *Tab {
 			g.open(&t.entries[len(t.entries)-1])
 		}
 	}
-	return t
+	return t.permit
 }
 
 // Correct replaces t's estimates, unless it has closed.
