@@ -150,12 +150,10 @@ func (g *quotaGate) await(now meter.Now, _ int64, due time.Duration) {
 	}
 }
 
-func (g *quotaGate) Charge(now meter.Now, cost int64, _ uint64) {
-	g.take(now, cost)
-	g.limit.usage.spent.Add(now.Mono, uint64(cost))
-}
-
-func (g *quotaGate) take(now meter.Now, cost int64) {
+func (g *quotaGate) Charge(now meter.Now, cost int64, serial uint64) {
+	if g.limit.unit == meter.Requests || serial == 0 { // an attempt's estimate counts when its tab closes
+		g.limit.usage.spent.Add(now.Mono, uint64(cost))
+	}
 	if g.Meter.Charge(now, cost); cost > 1 && g.Rule().Overdraws(cost) {
 		g.limit.overdrawn = g.Rule()
 	}

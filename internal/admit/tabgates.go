@@ -77,12 +77,6 @@ func (g estimateGate) Outlook(now meter.Now, cost, ahead int64, priority int) (s
 	return g.ReadyAt(now, cost, -g.openUnits, priority), g.ReadyAt(now, cost, ahead, priority)
 }
 
-func (g estimateGate) Charge(now meter.Now, cost int64, serial uint64) {
-	if g.take(now, cost); serial == 0 {
-		g.limit.usage.spent.Add(now.Mono, uint64(cost))
-	}
-}
-
 func (g estimateGate) refusal(now meter.Now) Refusal {
 	why := g.quotaGate.refusal(now)
 	if g.limit.quota.Kind.Calendar() {
@@ -102,7 +96,7 @@ func (g estimateGate) correct(now meter.Now, p Permit, e *entry, actual int64) {
 			g.spendLease(now, more)
 		}
 	case more > 0:
-		g.take(now, more)
+		g.Charge(now, more, p.serial)
 	}
 	g.addOpen(actual - e.units)
 	e.units = actual
