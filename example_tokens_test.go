@@ -11,7 +11,7 @@ import (
 
 type reply struct{ In, Out int }
 
-func ask(context.Context) (reply, error) { return reply{In: 850, Out: 300}, nil }
+func ask(ctx context.Context) (reply, error) { return reply{In: 850, Out: 300}, ctx.Err() }
 
 func ExampleCorrect() {
 	g, err := sluice.New(sluice.Config{Limits: []sluice.Limit{
@@ -37,11 +37,11 @@ func ExampleCorrect() {
 	// Output: {850 300} <nil> 300
 }
 
-type stream struct{}
+type stream struct{ ctx context.Context }
 
-func openStream(context.Context) (stream, error) { return stream{}, nil }
+func openStream(ctx context.Context) (stream, error) { return stream{ctx}, ctx.Err() }
 
-func (stream) readAll() (reply, error) { return reply{In: 850, Out: 300}, nil }
+func (s stream) readAll() (reply, error) { return ask(s.ctx) }
 
 func ExampleGuard_Hold() {
 	g, err := sluice.New(sluice.Config{Limits: []sluice.Limit{{Quota: 5, Kind: sluice.Concurrent}}})

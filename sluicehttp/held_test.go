@@ -60,7 +60,7 @@ func passTime(d time.Duration) {
 
 func TestNoSlotIsLost(t *testing.T) {
 	open := func(ctx context.Context, r *rig) io.ReadCloser {
-		resp, err := r.transport.RoundTrip(request("GET /", "").WithContext(ctx)) //nolint:bodyclose // each case ends it in its own way
+		resp, err := r.transport.RoundTrip(request("GET /", "").WithContext(ctx))
 		require.NoError(r.t, err)
 		require.Equal(r.t, 1, openSlots(r.guard))
 		return resp.Body
@@ -173,6 +173,7 @@ func TestASwitchedConnectionHoldsItsSlotAndCanBeWritten(t *testing.T) {
 			return &http.Response{StatusCode: http.StatusSwitchingProtocols, Body: ours}, nil
 		})}).RoundTrip(request("GET /", ""))
 		require.NoError(t, err)
+		defer resp.Body.Close()
 		go func() {
 			defer resp.Body.Close()
 			for range 4 {

@@ -21,7 +21,7 @@ import (
 )
 
 // usedBy64 has 64 callers repeat a request for 20 minutes, and returns the part of a quota
-// per minute that was charged from the fifth on.
+// per minute that was charged from the fifth on. Without -all it takes the second to the fifth.
 func usedBy64(transport http.RoundTripper, next func() *http.Request, charged func() int, quota int) float64 {
 	ctx, stop := context.WithCancel(context.Background())
 	var callers sync.WaitGroup
@@ -36,13 +36,17 @@ func usedBy64(transport http.RoundTripper, next func() *http.Request, charged fu
 			}
 		})
 	}
-	time.Sleep(5 * time.Minute)
+	settling, measured := time.Minute, 4*time.Minute
+	if *allRows {
+		settling, measured = 5*time.Minute, 15*time.Minute
+	}
+	time.Sleep(settling)
 	before := charged()
-	time.Sleep(15 * time.Minute)
-	return float64(charged()-before) / 15 / float64(quota)
+	time.Sleep(measured)
+	return float64(charged()-before) / measured.Minutes() / float64(quota)
 }
 
-var allRows = flag.Bool("all", false, "simulate the slower model workloads too, and stream 1 GiB")
+var allRows = flag.Bool("all", false, "run every simulation, at full length, and stream 1 GiB")
 
 func TestAModelsTokensAreUsedWithNoThrottle(t *testing.T) {
 	const quota = 80_000
