@@ -173,13 +173,14 @@ func TestASwitchedConnectionHoldsItsSlotAndCanBeWritten(t *testing.T) {
 			return &http.Response{StatusCode: http.StatusSwitchingProtocols, Body: ours}, nil
 		})}).RoundTrip(request("GET /", ""))
 		require.NoError(t, err)
+		conn := resp.Body.(io.WriteCloser)
 		defer resp.Body.Close()
 		go func() {
-			defer resp.Body.Close()
+			defer conn.Close()
 			for range 4 {
 				time.Sleep(3 * time.Minute)
 				assert.Equal(t, 1, openSlots(g))
-				_, _ = io.WriteString(resp.Body.(io.Writer), "hi")
+				_, _ = io.WriteString(conn, "hi")
 			}
 		}()
 		heard, _ := io.ReadAll(theirs)
