@@ -64,7 +64,8 @@ func TestKilledFiftyTimesNeverOverspends(t *testing.T) {
 	path, hour := newPath(t), time.Now().UTC().Hour()
 	moments := rand.New(rand.NewPCG(1, 0))
 	calls, forfeited, worst := 0, 0, 0
-	for range 50 {
+	// A busy machine makes few calls between kills, and so takes more kills.
+	for kills := 0; kills < 50 || kills < 500 && calls <= 50; kills++ {
 		for _, line := range crashtest.Kill(t, fmt.Sprintf("%q %d", path, hour), time.Duration(moments.Int64N(int64(60*time.Millisecond)))) {
 			require.Equal(t, "call", line)
 			calls++

@@ -31,7 +31,8 @@ func TestKilledAHundredTimes(t *testing.T) {
 		events[event][id]++
 	}
 	moments := rand.New(rand.NewPCG(1, 0))
-	for range 100 {
+	// A busy machine accepts few jobs between kills, and so takes more kills.
+	for kills := 0; kills < 100 || kills < 1000 && len(events["accepted"]) <= 100; kills++ {
 		for _, line := range crashtest.Kill(t, path, time.Duration(moments.Int64N(int64(60*time.Millisecond)))) {
 			event, id, _ := strings.Cut(line, " ")
 			note(event, id)
