@@ -68,6 +68,47 @@ func (c *Call) describe(r *admit.Request) {
 	c.Units.describe(&r.Cost)
 }
 
+// Units is what a call takes from the limits on tokens and points.
+type Units struct {
+	InputTokens, OutputTokens, Points int
+}
+
+func (u *Units) negative() bool { return u.InputTokens|u.OutputTokens|u.Points < 0 }
+
+// describe sets all of c but its requests.
+func (u *Units) describe(c *meter.Cost) {
+	c[meter.InputTokens] = min(int64(u.InputTokens), meter.MostUnits)
+	c[meter.OutputTokens] = min(int64(u.OutputTokens), meter.MostUnits)
+	c[meter.Tokens] = c[meter.InputTokens] + c[meter.OutputTokens]
+	c[meter.Points] = min(int64(u.Points), meter.MostUnits)
+}
+
+// Correct replaces the estimate of the current attempt with what it really cost, given
+// the context passed to a guarded function. A field that is left out is zero. Of several
+// corrections the last stands. Negative units leave the charge as it was, and are
+// reported as an [EventFault].
+//
+// What was overestimated goes to waiting calls at once. What was underestimated may run
+// a limit into debt, which later calls wait out. Without a correction, an attempt that the
+// provider refused or that never left costs no units, and any other costs its estimate.
+//
+// Correct does nothing outside an attempt, or once the attempt's [Permit] has ended. Where
+// attempts nest, it reaches the innermost whose guard has a limit on tokens or points, or a
+// Concurrent one.
+func Correct(ctx context.Context, actual Units) { correct(admit.TabIn(ctx), actual) }
+
+func correct(tab *admit.Tab, actual Units) {
+	switch {
+	case tab == nil:
+	case actual.negative():
+		tab.Limiter().Fault(fmt.Errorf("a correction was ignored: its units %+v must not be negative", actual))
+	default:
+		var cost meter.Cost
+		actual.describe(&cost)
+		tab.Correct(&cost)
+	}
+}
+
 // Priority decides which waiting call leaves first, and which is shed first.
 type Priority int8
 

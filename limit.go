@@ -71,6 +71,25 @@ func (k Kind) String() string {
 	return nameOf(int(k), "sliding", "bucket", "fixed", "daily", "monthly", "concurrent")
 }
 
+// A Unit is what a [Limit] counts.
+type Unit int8
+
+// The units. Requests are charged [Call.Cost], and the others [Call.Units].
+const (
+	Requests Unit = iota
+	InputTokens
+	OutputTokens
+	Tokens // input and output together
+	Points
+)
+
+func (u Unit) valid() bool { return Requests <= u && u <= Points }
+
+// String returns the unit in lower case, such as "input_tokens".
+func (u Unit) String() string {
+	return nameOf(int(u), "requests", "input_tokens", "output_tokens", "tokens", "points")
+}
+
 // By says what a [Limit] keeps separate quotas for. The values combine with |.
 type By uint8
 
