@@ -109,9 +109,8 @@ type outputs struct {
 }
 
 type lengths struct {
-	last [128]int32
-	next int
-	full bool // it has fewestAnswers
+	last    [128]int32
+	answers uint64
 }
 
 func (o *outputs) sortOf(p prompt) uint64 {
@@ -123,7 +122,7 @@ func (o *outputs) estimate(p prompt) int {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	known, _ := o.recent.Get(o.sortOf(p))
-	if known == nil || !known.full {
+	if known == nil || known.answers < fewestAnswers {
 		return p.maxTokens
 	}
 	longest := int(slices.Max(known.last[:]))
@@ -138,7 +137,6 @@ func (o *outputs) add(sort uint64, output int) {
 		known = &lengths{}
 		o.recent.Add(sort, known)
 	}
-	known.last[known.next] = int32(output)
-	known.next = (known.next + 1) % len(known.last)
-	known.full = known.full || known.next >= fewestAnswers
+	known.last[known.answers%uint64(len(known.last))] = int32(output)
+	known.answers++
 }

@@ -39,10 +39,16 @@ func (api modelAPI) provider() Provider {
 	}
 }
 
+// budget returns false if the reply does not say what is left of the named one.
+func (api modelAPI) budget(r *Reply, name string) (size, left int, full time.Duration, ok bool) {
+	limit, remaining, full := api.bucket(r.Header, name)
+	size, _ = ratehint.Count(limit)
+	left, ok = ratehint.Count(remaining)
+	return size, left, full, ok
+}
+
 func (api modelAPI) requestsLeft(r *Reply) (sluice.Allowance, bool) {
-	limit, remaining, full := api.bucket(r.Header, "requests")
-	size, _ := ratehint.Count(limit)
-	left, ok := ratehint.Count(remaining)
+	size, left, full, ok := api.budget(r, "requests")
 	if !ok || left >= size || full <= 0 {
 		return sluice.Allowance{}, false
 	}
@@ -51,9 +57,7 @@ func (api modelAPI) requestsLeft(r *Reply) (sluice.Allowance, bool) {
 
 func (api modelAPI) usage(r *Reply, u *Usage) {
 	for name, unit := range api.budgets {
-		limit, remaining, full := api.bucket(r.Header, name)
-		size, _ := ratehint.Count(limit)
-		if left, ok := ratehint.Count(remaining); ok {
+		if size, left, full, ok := api.budget(r, name); ok {
 			refill := float64(size) / time.Minute.Seconds() // all that a full bucket tells
 			if left < size && full > 0 {
 				refill = float64(size-left) / full.Seconds()
@@ -70,7 +74,7 @@ func (api modelAPI) usage(r *Reply, u *Usage) {
 	if u.Call.Units != (sluice.Units{}) { // a stored reply that is fetched again has usage too
 		api.watch(r, u)
 	}
-	if mediaType(r.Header) == eventStream {
+	if u.events {
 		Watch(u, func(e errorEvent) { e.report(u) }, "error", "response.error", "code", "message")
 	}
 }
