@@ -76,7 +76,7 @@ type Effects struct {
 // after Close.
 func (p Permit) Finish(r *Request, o *Outcome) Effects {
 	l := p.key.limiter
-	if o.Succeeded && p.Tab == nil && l.slots.most == 0 && l.learning.quiet.Load() {
+	if o.Health == breaker.Success && p.Tab == nil && l.slots.most == 0 && l.learning.quiet.Load() {
 		l.slots.freed.Add(1) // nothing can learn from this success, and nobody waits for it
 		return Effects{}
 	}

@@ -68,7 +68,7 @@ func (l *Limiter) openTabLocked(p Permit) Permit {
 				t.entries = make([]entry, 0, len(l.route.steps)) // never to grow, as meters point into it
 			}
 			t.entries = append(t.entries, entry{gate: g, units: s.Cost})
-			t.slot = t.slot || g.limit.quota.Kind == meter.Concurrent
+			t.slot = t.slot || s.Slot
 			g.open(&t.entries[len(t.entries)-1])
 		}
 	}

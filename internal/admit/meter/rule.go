@@ -16,7 +16,7 @@ const (
 	Fixed
 	Daily
 	Monthly
-	// Concurrent has a Rule but no Meter: calls give their units back when they end.
+	// Concurrent has a Rule, but is never charged: calls give their units back when they end.
 	Concurrent
 )
 
