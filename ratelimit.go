@@ -104,7 +104,7 @@ func (p *Permit) Release(err error) {
 	if err == nil {
 		var r admit.Request
 		p.call.describe(&r)
-		g.limiter.Conclude(key, &r, &admit.Outcome{Succeeded: true, Health: breaker.Success})
+		g.limiter.Conclude(key, &r, &admit.Outcome{Health: breaker.Success})
 		return
 	}
 	var x execution

@@ -102,7 +102,7 @@ func (p Permit) Finish(r *Request, o *Outcome) Effects {
 // Conclude takes the outcome of a stream, whose attempt finished as a success when it
 // began. It counts as that of a call which has just left, by the key of that name.
 func (l *Limiter) Conclude(keyName string, r *Request, o *Outcome) Effects {
-	if o.Succeeded && l.learning.quiet.Load() {
+	if o.Health == breaker.Success && l.learning.quiet.Load() {
 		return Effects{}
 	}
 	l.lock()
