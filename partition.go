@@ -41,6 +41,12 @@ type Partition struct {
 
 	// Relay, if set, spreads cache invalidations and throttle pauses.
 	Relay Relay
+	// Borrow lets a busy instance use the quota that the others leave, and needs a
+	// Relay. The lender pays first, so a message that is lost, late or doubled can only
+	// waste quota. Daily and Monthly quotas are then held and given: an instance that
+	// starts in mid-period has only what its peers give it, and one that closes hands
+	// over what it has left.
+	Borrow bool
 }
 
 // Fleet is an answer from discovery.
@@ -62,6 +68,7 @@ func (p *Partition) complete(f *check.Fields) {
 	check.OrDefault(f, "Partition.Interval", &p.Interval, max(min(2*time.Second, p.Settle/3), 1))
 	f.Require(p.Settle >= p.Interval || p.Settle < 0, "Partition.Settle is %v, which is less than one Partition.Interval", p.Settle)
 	p.Settle = min(p.Settle, meter.Horizon)
+	f.Require(!p.Borrow || p.Relay != nil, "Partition.Borrow is set, but there is no Partition.Relay to borrow over")
 }
 
 // timeout bounds one discovery.
@@ -144,6 +151,16 @@ type Relay interface {
 	Publish(topic string, message []byte)
 	// Subscribe calls receive for each message on the topic, until cancel is called.
 	Subscribe(topic string, receive func(message []byte)) (cancel func())
+}
+
+// A DirectRelay is a [Relay] with a faster path, which [Partition.Borrow] uses.
+type DirectRelay interface {
+	Relay
+	// Addr names this instance for SendTo, in at most 256 bytes.
+	Addr() string
+	// SendTo is Publish without batching, to the instance at addr, or to all if addr is
+	// "". The addr comes from a message, so it must be ignored unless it is a member's.
+	SendTo(addr, topic string, message []byte)
 }
 
 // Relay returns [Partition.Relay], for adapters with messages of their own.
