@@ -28,7 +28,8 @@ type Guard struct {
 	end         context.CancelFunc
 	discovery   callback.Group
 	hooks       callback.Group // the user's callbacks that our own work has run
-	unsubscribe func() error
+	unsubscribe func() error   // from pauses
+	stopTrading func() error
 	close       func() error
 
 	cachesMu sync.Mutex
@@ -50,10 +51,15 @@ func New(config Config) (*Guard, error) {
 	}
 
 	g := &Guard{config: config, budget: newRetryBudget(config.Retry.Budget), log: newEventLog(config.Logger, config.Name)}
+	post, err := g.post()
+	if err != nil {
+		g.log.close()
+		return nil, err
+	}
 	g.limiter = admit.New(admit.Options{
 		MaxWaiters: config.MaxWaiters, MaxInFlight: config.MaxInFlight, MaxScopes: config.MaxScopes,
 		Breaker: config.Breaker.policy(), Settle: config.Partition.Settle, Discovered: config.Partition.Discover != nil,
-		Ledger: ledgerIn(config.Store, config.Name), OnFault: g.fault,
+		Ledger: ledgerIn(config.Store, config.Name), OnFault: g.fault, Post: post,
 	})
 	if err := g.apply(settings); err != nil {
 		g.log.close()
@@ -62,6 +68,7 @@ func New(config Config) (*Guard, error) {
 	g.life, g.end = context.WithCancel(context.Background())
 	g.close = sync.OnceValue(g.shutDown)
 	g.unsubscribe = subscribe(g, pauseTopic, g.pauseRelayed)
+	g.stopTrading = g.startTrading()
 	g.startDiscovery()
 	return g, nil
 }
@@ -69,12 +76,13 @@ func New(config Config) (*Guard, error) {
 // Close refuses the waiting calls and all later ones with [ErrClosed], closes
 // the guard's caches, and saves its state to the Store. Attempts under way run
 // on. It waits up to 5 seconds for any one callback, and returns an error if
-// that is a write to the Store. It may be called more than once.
+// that is a write to the Store. With [Partition.Borrow] it first hands over what it holds,
+// and waits for its loans to end. It may be called more than once.
 func (g *Guard) Close() error { return g.close() }
 
 func (g *Guard) shutDown() error {
 	g.end()
-	err := errors.Join(g.unsubscribe(), g.limiter.Close(), g.closeCaches())
+	err := errors.Join(g.unsubscribe(), g.limiter.Close(), g.stopTrading(), g.closeCaches())
 	g.discovery.Wait()
 	g.hooks.Wait()
 	g.log.close()

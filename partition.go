@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/admit/peer"
 	"github.com/sluice/sluice/internal/callback"
 	"github.com/sluice/sluice/internal/check"
 )
@@ -170,6 +171,7 @@ func (g *Guard) Relay() Relay { return g.config.Partition.Relay }
 const (
 	maxMessage = 8 << 10
 	pauseTopic = "pause"
+	quotaTopic = "quota"
 )
 
 // The number is the version of the messages' format.
@@ -196,7 +198,7 @@ func subscribe[M any](g *Guard, topic string, receive func(M)) (cancel func() er
 	if g.Relay() == nil {
 		return func() error { return nil }
 	}
-	unsubscribe := g.Relay().Subscribe(g.topic(topic), func(encoded []byte) {
+	return g.listen(topic, func(encoded []byte) {
 		g.fault(callback.Contain("a relayed message", func() error {
 			var message M
 			if err := json.Unmarshal(encoded, &message); err != nil {
@@ -206,6 +208,10 @@ func subscribe[M any](g *Guard, topic string, receive func(M)) (cancel func() er
 			return nil
 		}))
 	})
+}
+
+func (g *Guard) listen(topic string, receive func([]byte)) (cancel func() error) {
+	unsubscribe := g.Relay().Subscribe(g.topic(topic), receive)
 	return func() error {
 		err := callback.Await(callback.Start("the Relay's cancel", func() error { unsubscribe(); return nil }), callback.Grace)
 		if errors.Is(err, callback.ErrSlow) {
@@ -213,6 +219,32 @@ func subscribe[M any](g *Guard, topic string, receive func(M)) (cancel func() er
 		}
 		return err
 	}
+}
+
+// post returns what carries the messages of Borrow, or nil if that is off.
+func (g *Guard) post() (*admit.Post, error) {
+	if !g.config.Partition.Borrow {
+		return nil, nil
+	}
+	post, topic := new(admit.Post), g.topic(quotaTopic)
+	send := func(_ string, message []byte) { g.Relay().Publish(topic, message) }
+	if direct, ok := g.Relay().(DirectRelay); ok {
+		post.Addr, send = direct.Addr(), func(addr string, message []byte) { direct.SendTo(addr, topic, message) }
+	}
+	if len(post.Addr) > peer.MaxAddr {
+		return nil, fmt.Errorf("sluice: the Relay's Addr has %d bytes; at most %d are allowed", len(post.Addr), peer.MaxAddr)
+	}
+	post.Send = func(addr string, message []byte) {
+		g.fault(g.aside("Relay.Publish", func() error { send(addr, message); return nil }))
+	}
+	return post, nil
+}
+
+func (g *Guard) startTrading() (stop func() error) {
+	if !g.config.Partition.Borrow {
+		return func() error { return nil }
+	}
+	return g.listen(quotaTopic, g.limiter.Receive)
 }
 
 type relayedPause struct {

@@ -57,7 +57,7 @@ type LimitStats struct {
 	// Key names the [Key] that the limit belongs to, if any.
 	Key string
 	// Share is this instance's part of the quota. It is below 1 when instances
-	// take turns.
+	// take turns. With [Partition.Borrow], for a day or month, it is what this instance holds.
 	Share float64
 	// Rate is the units per second that the configuration allows here, and
 	// Learned is what is allowed now, which is less after a throttle. Both are
@@ -66,6 +66,9 @@ type LimitStats struct {
 	// Spent is the number of units charged so far, and never falls. Requests count when
 	// they leave. Tokens, points and slots count when their call ends, as corrected.
 	Spent uint64
+	// With [Partition.Borrow], Lent counts the units that this instance has lent or given,
+	// and Borrowed those that reached it. Wasted is the part of Borrowed that no call used.
+	Lent, Borrowed, Wasted uint64 `json:",omitzero"`
 	// Open is the tokens, points or slots of the calls that have not yet ended.
 	Open int `json:",omitzero"`
 	// Recent holds what Spent rose by in each of the last 60 whole seconds, oldest first.
@@ -169,6 +172,9 @@ type FleetStats struct {
 	Weakened bool
 	// Failing says that the latest discovery failed.
 	Failing bool
+	// Dropped counts the messages of [Partition.Borrow] that were malformed, repeated,
+	// or about limits that this instance does not have.
+	Dropped uint64 `json:",omitzero"`
 }
 
 // Stats returns a snapshot of the guard and its caches. It is meant for a few
@@ -189,6 +195,7 @@ func (g *Guard) Stats() Stats {
 			s.Limits = append(s.Limits, LimitStats{
 				Limit: limit, Key: l.Name.Key, Share: l.Share, Rate: l.Rate, Learned: l.Learned, Spent: l.Spent, Recent: l.Recent,
 				Open: int(l.Open), Used: int(l.Used), Reset: l.Reset, Waiting: l.Waiting, Waited: l.Waited, Scopes: l.Scopes,
+				Lent: l.Lent, Borrowed: l.Borrowed, Wasted: l.Wasted,
 			})
 		}
 	}

@@ -23,7 +23,11 @@ func (l *Limiter) Acquire(ctx context.Context, r *Request, why *Refusal) (_ Perm
 	// A request with a handle may have been promoted, and wait knows of that.
 	if r.Handle == nil || r.Handle.priority <= r.Priority {
 		k := l.keyForLocked(now, r)
-		if l.passesLocked(now, k, r) {
+		passes := l.passesLocked(now, k, r)
+		if l.meters.exchange != nil {
+			l.notePatienceLocked(now, r.MaxWait)
+		}
+		if passes {
 			permit := l.grantLocked(now, r)
 			l.beginRunLocked(now, r)
 			l.mu.Unlock()
@@ -56,7 +60,7 @@ func (l *Limiter) passesLocked(now meter.Now, k *key, r *Request) bool {
 func (l *Limiter) hopelessLocked(now meter.Now, r *Request) Refusal {
 	if l.route.refusal.Cause == None && r.impatient() {
 		if f := l.forecastLocked(now, r, true); f.heldUp() {
-			return f.tooLate(now)
+			return l.refuseLateLocked(now, &f, r)
 		}
 	}
 	return l.route.refusal

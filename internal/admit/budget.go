@@ -33,6 +33,9 @@ func (b *budgetGate) ReadyAt(now meter.Now, cost, ahead int64, priority int) tim
 	return b.allowance.ReadyAt(now.Mono, cost, b.counting(ahead), priority == Critical)
 }
 
+// Hopes implements line.Hopeful.
+func (*budgetGate) Hopes(meter.Now, int64) bool { return true }
+
 // Outlook implements line.Hopeful.
 func (b *budgetGate) Outlook(now meter.Now, cost, ahead int64, priority int) (soonest, likely time.Duration) {
 	return b.ReadyAt(now, cost, -b.allowance.Owed(), priority), b.ReadyAt(now, cost, ahead, priority)

@@ -54,6 +54,7 @@ type lease struct {
 	wanted          int64 // the cost of the costliest call that waits
 	queued, writing bool
 	stored          bool // the ledger may have a record
+	owed            bool // it goes with every write until one succeeds
 }
 
 // terms say what a lease allows.
@@ -179,6 +180,7 @@ func (e *lease) ask(now meter.Now) ledger.Entry {
 	rule, until := e.limit.rule, now.Wall+int64(term)
 	var saved meter.Lease
 	switch {
+	case e.gate == nil && e.limit.holding != nil:
 	case e.gate == nil:
 		r := e.limit.records
 		r.widest = max(r.widest, rule.Half())
@@ -205,6 +207,8 @@ func (e *lease) entry(now meter.Now, saved meter.Lease) ledger.Entry {
 	if e.gate != nil {
 		e.gate.followRule(now)
 		record.State = e.gate.Save(now)
+	} else if h := e.limit.holding; h != nil {
+		record.End, record.Holding = h.end, h.saved()
 	}
 	entry := e.deletion()
 	entry.Record = record
@@ -232,6 +236,8 @@ func (m *limit) exactEntries(now meter.Now) (entries []ledger.Entry) {
 		}
 	}
 	switch {
+	case m.holding != nil && !m.holding.wasStatic:
+		entries = append(entries, r.blanket.entry(now, meter.Lease{}))
 	case m.subjects != nil && m.stillInherits(now): // for the subjects that this process never saw
 		entries = append(entries, r.blanket.entry(now, meter.Lease{Units: r.inherited.Units, Until: r.lastSpent.Wall}))
 	case r.blanket.stored:
@@ -242,7 +248,7 @@ func (m *limit) exactEntries(now meter.Now) (entries []ledger.Entry) {
 
 func (e *lease) timed() bool { return !e.limit.records.counted }
 
-func (e *lease) busy() bool { return e.queued || e.writing }
+func (e *lease) busy() bool { return e.queued || e.writing || e.owed }
 
 func (e *lease) Level() line.Level { return e.limit.level() }
 

@@ -33,7 +33,11 @@ type leaseBook struct {
 
 	queue   []*lease
 	drops   []ledger.Entry // deletions, which go with the next write
+	owed    []*lease       // insisted on, and then not written
+	begun   write
+	written write // the latest that succeeded
 	serving bool
+	shut    bool  // no more writes begin, as Close is to make its own
 	stalled bool  // the write under way has outlasted recordPatience
 	err     error // of the last write, if it failed
 	retryAt time.Duration
@@ -41,6 +45,12 @@ type leaseBook struct {
 	// longer, or one that is written too late for a turn would lapse before the next.
 	cycle time.Duration
 }
+
+// A write is numbered from 1.
+type write uint64
+
+// done reports whether the store has all that went into w. It has for the zero write.
+func (b *leaseBook) done(w write) bool { return w <= b.written }
 
 func (b *leaseBook) ailing() bool { return b.stalled || b.err != nil }
 
@@ -84,6 +94,22 @@ func (b *leaseBook) renew(now meter.Now, e *lease) {
 		return
 	}
 	e.queued, b.queue = true, append(b.queue, e)
+	b.serveSoon()
+}
+
+// insist has e written as it now stands, and returns the first write that can have it. All
+// that is insisted on in one hold of the lock reaches the store together.
+func (b *leaseBook) insist(now meter.Now, e *lease) write {
+	if e.owed = true; !e.queued {
+		e.queued, b.queue = true, append(b.queue, e)
+	}
+	if now.Mono >= b.retryAt {
+		b.serveSoon()
+	}
+	return b.begun + 1
+}
+
+func (b *leaseBook) serveSoon() {
 	if !b.serving {
 		b.serving = true
 		b.writer.Go(b.serve)
@@ -121,12 +147,14 @@ func (l *Limiter) beginWrite() (leases []*lease, entries []ledger.Entry) {
 	l.lock()
 	defer l.mu.Unlock()
 	b := &l.leases
-	if len(b.queue) == 0 || l.closed {
+	if len(b.queue) == 0 || b.shut {
 		b.serving = false
 		return nil, nil
 	}
 	now := l.clock.withWall()
+	b.begun++
 	leases, entries, b.queue, b.drops = b.queue, b.drops, nil, nil
+	leases, b.owed = append(leases, slices.DeleteFunc(b.owed, func(e *lease) bool { return e.queued })...), nil
 	for _, e := range leases {
 		entries = append(entries, e.ask(now))
 	}
@@ -152,14 +180,21 @@ func (l *Limiter) endWrite(leases []*lease, err error) {
 	now := l.clock.now()
 	if b.stalled, b.err, b.retryAt = false, err, 0; err != nil {
 		b.retryAt = now.Mono + retryWriteIn
+	} else {
+		b.written = b.begun
 	}
 	for _, e := range leases {
 		if e.writing = false; err == nil {
-			e.held = e.asked
+			e.held, e.owed = e.asked, e.owed && e.queued
+		} else if e.owed {
+			b.owed = append(b.owed, e)
 		}
 		if !e.timed() && e.spent > e.held.units { // by a top-up, which no later call may come to record
 			b.renew(now, e)
 		}
+	}
+	if x := l.meters.exchange; x != nil {
+		x.sendPaid()
 	}
 	l.wakeLeasesLocked(leases)
 }

@@ -39,6 +39,12 @@ type limit struct {
 	records *records // nil without a ledger
 	usage   usage
 
+	// These are for a limit that is shared by message.
+	exchange *exchange
+	terms    uint64 // names it to peers
+	openedAt time.Duration
+	holding  *holding // a day's or month's
+
 	throttled   suspects
 	blamedUntil time.Duration
 	// lastSlowed is the subject whose learned rate the statistics show.
@@ -109,6 +115,7 @@ type quotaGate struct {
 	limit   *limit
 	learned *learn.Rate
 	lease   *lease // made when the gate first needs a record of its own
+	trade   *trade // nil unless the limit has an exchange
 	subject uint64
 	slot    minheap.Slot
 	// tabs counts those that are open here, and openUnits what they have taken.
@@ -132,19 +139,36 @@ func (g *quotaGate) slowed(now meter.Now) *learn.Rate {
 	return g.learned
 }
 
-func (g *quotaGate) ReadyAt(now meter.Now, cost, ahead int64, _ int) time.Duration {
-	at := max(g.Meter.ReadyAt(now, cost, ahead), g.limit.silentUntil)
-	if g.learned != nil && g.slowed(now) != nil && g.learned.PerSecond(now.Mono) < g.Rule().Rate {
+// heldBack reports whether a learned rate is below the rule's.
+func (g *quotaGate) heldBack(now meter.Now) bool {
+	return g.slowed(now) != nil && g.learned.PerSecond(now.Mono) < g.Rule().Rate
+}
+
+func (g *quotaGate) wanting() bool { return g.trade != nil && g.trade.want != nil }
+
+func (g *quotaGate) ReadyAt(now meter.Now, cost, ahead int64, priority int) (at time.Duration) {
+	switch {
+	case g.trade == nil:
+		at = g.Meter.ReadyAt(now, cost, ahead)
+	case g.limit.holding != nil && cost > g.Spendable(now, priority == Critical):
+		return meter.Never // it waits for a gift
+	case g.trade.want == nil:
+		at = g.Meter.ReadyAt(now, cost, ahead)
+	default:
+		at = g.trade.want.purse.ReadyAt(now, &g.Meter, cost, ahead, g.trade.owesUntil)
+	}
+	if g.learned != nil && g.heldBack(now) {
 		at = max(at, g.learned.ReadyAt(now.Mono, cost, ahead))
 	}
-	return at
+	return max(at, g.limit.silentUntil)
 }
 
 func (g *quotaGate) await(now meter.Now, _ int64, due time.Duration) {
 	if due == meter.Never {
 		return
 	}
-	g.Expect(now, due)
+	// A lender's waits are many and short, and each would lose part of a token.
+	g.Expect(now, due, g.trade == nil || now.Mono > g.trade.tradedAt+time.Second)
 	if g.learned != nil {
 		g.learned.Expect(now.Mono, due)
 	}
@@ -154,21 +178,29 @@ func (g *quotaGate) Charge(now meter.Now, cost int64, serial uint64) {
 	if g.limit.unit == meter.Requests || serial == 0 { // an attempt's estimate counts when its tab closes
 		g.limit.usage.spent.Add(now.Mono, uint64(cost))
 	}
-	if g.Meter.Charge(now, cost); cost > 1 && g.Rule().Overdraws(cost) {
-		g.limit.overdrawn = g.Rule()
-	}
 	if g.learned != nil {
 		g.learned.Charge(now.Mono, cost, g.Rule().Rate)
+	}
+	if g.trade != nil {
+		if cost = g.pay(now, cost); cost == 0 && g.limit.unit == meter.Requests {
+			return // an estimate leaves an empty charge, for a top-up to find
+		}
+	}
+	if g.Meter.Charge(now, cost); cost > 1 && g.Rule().Overdraws(cost) {
+		g.limit.overdrawn = g.Rule()
 	}
 	if g.limit.records != nil {
 		g.spendLease(now, cost)
 	}
+	if g.limit.holding != nil {
+		g.topUp(now)
+	}
 }
 
 // refund gives back the requests that p was charged. If the limit has changed since,
-// that charge cannot be found.
+// that charge cannot be found. If the gate has traded since, a loan may have paid it.
 func (g *quotaGate) refund(now meter.Now, p *grant) {
-	if charged := p.Cost[meter.Requests]; p.serial >= g.limit.unchangedFrom {
+	if charged := p.Cost[meter.Requests]; p.serial >= g.limit.unchangedFrom && (g.trade == nil || g.trade.tradedAt < p.mono) {
 		g.Amend(now, p.at(), nil, charged, 0)
 		if g.learned != nil {
 			g.learned.Refund(now.Mono, p.mono, charged)
@@ -177,5 +209,9 @@ func (g *quotaGate) refund(now meter.Now, p *grant) {
 }
 
 func (g *quotaGate) refusal(meter.Now) Refusal {
-	return Refusal{Cause: Limited, Scope: g.limit.scope(), Limit: g.limit.name.Limit}
+	why := Refusal{Cause: Limited, Scope: g.limit.scope(), Limit: g.limit.name.Limit}
+	if g.limit.holding != nil {
+		why.RetryAfter = guessedWait
+	}
+	return why
 }

@@ -35,6 +35,9 @@ type Options struct {
 	// fails, with no lock held, and must return.
 	Ledger  *ledger.Ledger
 	OnFault func(error)
+	// Post, if not nil, lets the instances lend and give to each other. What it
+	// brings must be passed to Receive.
+	Post *Post
 }
 
 // A Limiter is safe for concurrent use. It needs a Plan before its first call.
@@ -67,7 +70,7 @@ func New(opts Options) *Limiter {
 	l.meters = meters{
 		fleet:       fleetGate{fleet.NewView(opts.Settle, opts.Discovered)},
 		maxSubjects: opts.MaxScopes, seed: maphash.MakeSeed(),
-		line: &l.waiting.Line, leases: &l.leases, trim: l.trim,
+		line: &l.waiting.Line, leases: &l.leases, trim: l.trim, exchange: newExchange(l, opts.Post),
 	}
 	l.learning.init(opts.Breaker, opts.MaxScopes, &l.waiting.Line)
 	return l
@@ -115,13 +118,18 @@ func (l *Limiter) ring() {
 	l.nowLocked()
 }
 
-// Close refuses the waiters and all later calls, and writes the exact spending
-// to the ledger.
+// Close refuses the waiters and all later calls, ends the dealings with other
+// instances, and writes the exact spending to the ledger.
 func (l *Limiter) Close() error {
 	l.lock()
 	l.closed = true
 	l.meters.stopTrimming()
 	l.rerouteLocked(l.clock.now(), everyone)
+	x := l.meters.exchange
+	l.leases.shut = x == nil
 	l.mu.Unlock()
+	if x != nil {
+		x.close()
+	}
 	return l.returnLeases()
 }

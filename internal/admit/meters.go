@@ -22,11 +22,16 @@ type meters struct {
 	line   *line.Line
 	leases *leaseBook
 	trim   func(*limit) // takes the limiter's lock
+
+	exchange *exchange // nil unless instances lend and give; it never changes
 }
 
 // share gives m the rule for the fleet as it now stands, and reports a change.
 // Next is the serial of the next permit.
 func (ms *meters) share(now meter.Now, m *limit, next uint64) (changed bool) {
+	if m.holding != nil {
+		ms.turnPeriod(now, m.holding)
+	}
 	member, until := ms.fleet.view.Member(now.Mono, m.quota.Span())
 	ms.reshareAt = min(ms.reshareAt, until)
 	old, linked := m.rule, ms.linkedTo(m, member.Size)
@@ -41,6 +46,9 @@ func (ms *meters) share(now meter.Now, m *limit, next uint64) (changed bool) {
 		m.silentUntil = 0
 	default:
 		m.silentUntil = max(m.silentUntil, now.Mono+m.rule.Handover(old))
+	}
+	if m.holding != nil {
+		changed = ms.followShare(now, m.holding) || changed
 	}
 	if m.sole != nil {
 		m.sole.followRule(now)

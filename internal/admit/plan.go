@@ -2,6 +2,7 @@ package admit
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/sluice/sluice/internal/admit/ledger"
@@ -54,11 +55,17 @@ func (l *Limiter) Apply(p Plan) error {
 	ms.limits = make([]*limit, len(p.Limits))
 	for i, lp := range p.Limits {
 		ms.limits[i] = cmp.Or(known[lp.Name], &limit{})
-		ms.limits[i].configure(lp, &l.leases, next)
+		ms.limits[i].configure(lp, ms, next)
 	}
 	for _, m := range ms.limits {
 		if ms.share(now, m, next); known[m.name] == nil {
-			m.open(now, saved[m.name])
+			ms.open(now, m, saved[m.name])
+		}
+	}
+	if x := ms.exchange; x != nil {
+		x.limits = map[uint64]*limit{}
+		for _, m := range ms.limits {
+			x.limits[m.terms] = m
 		}
 	}
 	ms.tabbed = slices.ContainsFunc(ms.limits, (*limit).tabbed)
@@ -68,20 +75,27 @@ func (l *Limiter) Apply(p Plan) error {
 }
 
 // configure sets all but m's rule and gates. Next is the serial of the next permit.
-func (m *limit) configure(p LimitPlan, book *leaseBook, next uint64) {
+func (m *limit) configure(p LimitPlan, ms *meters, next uint64) {
 	m.name, m.quota, m.unit, m.byAccount, m.byEndpoint = p.Name, p.Quota, p.Unit, p.ByAccount, p.ByEndpoint
 	m.quota.Narrow, m.removed = len(p.Endpoints) > 0, false
 	if endpoints := slices.Sorted(slices.Values(p.Endpoints)); !slices.Equal(endpoints, m.endpoints) {
 		m.endpoints, m.unchangedFrom = endpoints, next
 	}
-	if book.ledger != nil && m.quota.Kind != meter.Concurrent {
-		m.keepRecords(book)
+	if ms.leases.ledger != nil && m.quota.Kind != meter.Concurrent {
+		m.keepRecords(ms.leases)
+	}
+	if ms.exchange != nil && m.quota.Kind != meter.Concurrent {
+		m.exchange, m.terms = ms.exchange, m.hashTerms()
+		if m.quota.Kind.Calendar() {
+			m.quota.Units = min(m.quota.Units, meter.MostHeld)
+		}
 	}
 	m.needsVetting = m.records != nil || m.quota.Kind.Calendar() || m.tabbed()
 }
 
 // open makes the gates of a new limit, from what the ledger had of it.
-func (m *limit) open(now meter.Now, saved map[uint64]ledger.Record) {
+func (ms *meters) open(now meter.Now, m *limit, saved map[uint64]ledger.Record) {
+	m.openedAt = now.Mono
 	if m.byAccount || m.byEndpoint {
 		m.subjects = &subjects{gates: map[uint64]*quotaGate{}, orderedBy: m.rule}
 	} else {
@@ -90,4 +104,18 @@ func (m *limit) open(now meter.Now, saved map[uint64]ledger.Record) {
 	if m.records != nil {
 		m.restore(now, saved)
 	}
+	if m.exchange != nil && m.quota.Kind.Calendar() {
+		ms.openHolding(now, m, saved)
+	}
+}
+
+// hashTerms is the same on two instances only if they count the same thing under m. The
+// messages about a day or month carry its quota beside this.
+func (m *limit) hashTerms() uint64 {
+	q := m.quota
+	if q.Kind.Calendar() {
+		q.Units = 0
+	}
+	return ledger.Subject("", fmt.Sprintf("%q %q %d %d %d %d %d %t %t %q",
+		m.name.Key, m.name.Limit, q.Kind, q.Units, q.Burst, q.Per, m.unit, m.byAccount, m.byEndpoint, m.endpoints))
 }

@@ -84,8 +84,9 @@ func (l *Limiter) vetLocked(now meter.Now, m *limit, r *Request) bool {
 		return true
 	}
 	// If only open estimates are in the way, the call waits to see what they come to.
-	if reset, exhausted := g.Exhausted(now, max(cost, 1)-g.openUnits, r.Priority == Critical); exhausted {
-		return rt.refuse(Refusal{Cause: Exhausted, Scope: m.scope(), Limit: m.name.Limit, RetryAfter: reset - now.Mono})
+	if reset, exhausted := g.Exhausted(now, max(cost, 1)-g.openUnits, r.Priority == Critical); exhausted && !g.expectsGift(r.Priority) {
+		l.holdsUpLocked(now, g, rt.key, r, true)
+		return rt.refuse(Refusal{Cause: Exhausted, Scope: m.scope(), Limit: m.name.Limit, RetryAfter: g.exhaustedFor(reset - now.Mono)})
 	}
 	switch lease := g.leaseToAwait(now, cost, r.hasty); {
 	case lease == nil:
@@ -175,6 +176,12 @@ func (l *Limiter) forecastLocked(now meter.Now, r *Request, last bool) forecast 
 func (f *forecast) heldUp() bool {
 	_, onDisk := f.Bottleneck.(*lease)
 	return f.Held && !onDisk
+}
+
+// refuseLateLocked is f.tooLate for a call that is turned away.
+func (l *Limiter) refuseLateLocked(now meter.Now, f *forecast, r *Request) Refusal {
+	l.holdsUpLocked(now, f.Bottleneck, l.route.key, r, true)
+	return f.tooLate(now)
 }
 
 // tooLate is the refusal of a call that cannot wait for f.

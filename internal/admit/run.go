@@ -69,7 +69,7 @@ func (l *Limiter) beginRunLocked(now meter.Now, r *Request) {
 	room := int64(math.MaxInt32)
 	for _, s := range l.route.steps {
 		g, ok := s.Gate.(*quotaGate)
-		if !ok || g.learned != nil || g.limit.needsVetting {
+		if !ok || g.learned != nil || g.limit.needsVetting || g.wanting() {
 			return
 		}
 		units, _ := g.Room(now)

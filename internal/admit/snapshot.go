@@ -34,13 +34,14 @@ type Snapshot struct {
 
 // LimitState describes a limit.
 type LimitState struct {
-	Name                 ledger.Name
-	Share, Rate, Learned float64
-	Spent                uint64
-	Recent               []int
-	Used, Open           int64
-	Reset, Waited        time.Duration
-	Waiting, Scopes      int
+	Name                   ledger.Name
+	Share, Rate, Learned   float64
+	Spent                  uint64
+	Lent, Borrowed, Wasted uint64
+	Recent                 []int
+	Used, Open             int64
+	Reset, Waited          time.Duration
+	Waiting, Scopes        int
 }
 
 // PauseState describes a scope that is paused or slowed.
@@ -73,6 +74,7 @@ type KeyState struct {
 type FleetState struct {
 	Size, Rank, Divisor      int
 	Ready, Weakened, Failing bool
+	Dropped                  uint64
 }
 
 // Counts returns the running totals.
@@ -92,6 +94,9 @@ func (l *Limiter) Fleet() FleetState {
 func (l *Limiter) fleetStateLocked(now meter.Now) FleetState {
 	size, rank, failing := l.meters.fleet.view.Latest()
 	f := FleetState{Size: int(size), Rank: int(rank), Divisor: int(size), Failing: failing, Ready: !l.closed && now.Mono >= l.meters.fleet.view.ReadyAt()}
+	if x := l.meters.exchange; x != nil {
+		f.Dropped = x.dropped
+	}
 	for _, m := range l.meters.limits {
 		f.Divisor, f.Weakened = max(f.Divisor, int(m.rule.Size)), f.Weakened || m.rule.Weakened || m.overdrawn == m.rule
 	}
@@ -146,12 +151,16 @@ func (m *limit) state(now meter.Now, waiting int) LimitState {
 	s := LimitState{
 		Name: m.name, Share: m.rule.Share, Rate: m.rule.Rate, Learned: m.rule.Rate,
 		Recent: m.usage.spent.Recent(now.Mono), Spent: m.usage.spent.Total, Open: m.usage.open, Waited: m.usage.waited, Waiting: waiting,
+		Lent: m.usage.lent, Borrowed: m.usage.borrowed, Wasted: m.usage.wasted,
+	}
+	if m.holding != nil {
+		s.Share = float64(m.holding.base)
 	}
 	if m.subjects != nil {
 		s.Scopes = len(m.subjects.gates)
 	} else if m.quota.Kind.Calendar() {
 		_, resetAt := m.sole.Room(now)
-		s.Used, s.Reset = m.sole.Used(now), resetAt-now.Mono
+		s.Share, s.Used, s.Reset = float64(max(0, m.sole.Held(now))), m.sole.Used(now), resetAt-now.Mono
 	}
 	if g := cmp.Or(m.sole, m.lastSlowed); g != nil && g.slowed(now) != nil {
 		s.Learned = min(s.Rate, g.learned.PerSecond(now.Mono))
@@ -209,7 +218,9 @@ func (l *Limiter) Room(r *Request) (least Room, found bool) {
 			room.Left = max(0, g.free())
 		default:
 			room.Left, room.Reset = g.Room(now)
-			room.Reset -= now.Mono
+			if room.Reset -= now.Mono; m.holding != nil {
+				room.Share = max(0, g.Held(now))
+			}
 		}
 		if calls := float64(room.Left) / float64(max(m.costOf(r), 1)); !found || calls < fewest || calls == fewest && room.Reset > least.Reset {
 			least, fewest, found = room, calls, true

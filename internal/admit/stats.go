@@ -27,6 +27,8 @@ type usage struct {
 	spent  tally.Seconds
 	open   int64
 	waited time.Duration
+
+	lent, borrowed, wasted uint64
 }
 
 // count records the permits of that many calls like r.

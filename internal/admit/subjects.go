@@ -35,8 +35,7 @@ type subjects struct {
 
 // gateOf returns the gate of a call at m, or nil if m tracks all the subjects that it may.
 func (ms *meters) gateOf(now meter.Now, m *limit, endpoint, account string) *quotaGate {
-	s := m.subjects
-	if s == nil {
+	if m.subjects == nil {
 		return m.sole
 	}
 	if !m.byEndpoint {
@@ -45,7 +44,15 @@ func (ms *meters) gateOf(now meter.Now, m *limit, endpoint, account string) *quo
 	if !m.byAccount {
 		account = ""
 	}
-	id := ms.hash(endpoint, account)
+	return ms.gateFor(now, m, ms.hash(endpoint, account))
+}
+
+// gateFor is gateOf for a subject's hash.
+func (ms *meters) gateFor(now meter.Now, m *limit, id uint64) *quotaGate {
+	s := m.subjects
+	if s == nil {
+		return m.sole
+	}
 	g := s.gates[id]
 	if g == nil {
 		if !ms.makeRoom(now, m) {
@@ -62,14 +69,22 @@ func (ms *meters) gateOf(now meter.Now, m *limit, endpoint, account string) *quo
 }
 
 func (ms *meters) hash(endpoint, account string) uint64 {
-	if ms.leases.ledger != nil { // it must mean the same after a restart
+	if ms.leases.ledger != nil || ms.exchange != nil { // it must mean the same after a restart, and to peers
 		return ledger.Subject(endpoint, account)
 	}
 	return maphash.String(ms.seed, account) ^ bits.RotateLeft64(maphash.String(ms.seed, endpoint), 1)
 }
 
+// hasSubject reports whether a hash from elsewhere can name a gate of m.
+func (m *limit) hasSubject(id uint64) bool {
+	return id != ledger.Blanket && (id == 0) == (m.subjects == nil)
+}
+
 func (m *limit) newGate(now meter.Now, subject uint64) *quotaGate {
 	g := &quotaGate{limit: m, subject: subject}
+	if m.exchange != nil {
+		g.trade = &trade{tradedAt: -meter.Horizon}
+	}
 	g.followRule(now)
 	if s := m.subjects; s == nil {
 		m.sole = g
@@ -118,7 +133,7 @@ func (ms *meters) idleAt(now meter.Now, g *quotaGate) time.Duration {
 	if learned := g.slowed(now); learned != nil {
 		at = max(at, learned.ForgottenAt())
 	}
-	if g.tabs > 0 || ms.line.Knows(g.inLine()) || g.lease != nil && (g.lease.busy() || ms.line.Knows(g.lease)) {
+	if g.tabs > 0 || g.wanting() || ms.line.Knows(g.inLine()) || g.lease != nil && (g.lease.busy() || ms.line.Knows(g.lease)) {
 		at = max(at, now.Mono+recheckIn)
 	}
 	return at

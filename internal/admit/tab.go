@@ -27,6 +27,7 @@ type Tab struct {
 type entry struct {
 	gate     *quotaGate
 	units    int64
+	borrowed int64 // the part that loans paid, which cannot be given back
 	estimate meter.Estimate
 }
 

@@ -36,7 +36,9 @@ func quotaOf(g line.Gate) *quotaGate {
 func (g *quotaGate) quota() *quotaGate { return g }
 
 func (g *quotaGate) open(e *entry) {
-	g.tabs++
+	if g.tabs++; g.trade != nil {
+		e.borrowed = g.trade.paid
+	}
 	g.addOpen(e.units)
 	g.Open(&e.estimate)
 }
@@ -48,6 +50,7 @@ func (g *quotaGate) close(now meter.Now, p Permit, e *entry) {
 	g.addOpen(-e.units)
 	g.Close(&e.estimate)
 	m.usage.spent.Add(now.Mono, uint64(e.units))
+	m.usage.wasted += uint64(max(0, e.borrowed-e.units))
 	held := now.Mono - p.mono
 	m.usualHold = cmp.Or(m.usualHold, held)
 	m.usualHold += (held - m.usualHold) / 8
@@ -64,22 +67,28 @@ type estimateGate struct{ *quotaGate }
 
 func (g estimateGate) ReadyAt(now meter.Now, cost, ahead int64, priority int) time.Duration {
 	if reset, exhausted := g.Exhausted(now, max(cost, 1)+ahead, priority == Critical); exhausted {
+		if g.expectsGift(priority) {
+			return meter.Never
+		}
 		return max(reset, now.Mono+guessedWait) // the reset is overdue while the clock is in doubt
 	}
 	return g.quotaGate.ReadyAt(now, max(cost, 1), ahead, priority)
 }
+
+// Hopes implements line.Hopeful.
+func (estimateGate) Hopes(meter.Now, int64) bool { return true }
 
 // Outlook implements line.Hopeful. The open estimates, and those ahead, may all come to nothing.
 func (g estimateGate) Outlook(now meter.Now, cost, ahead int64, priority int) (soonest, likely time.Duration) {
 	if g.limit.quota.Kind.Calendar() {
 		ahead = 0 // they cannot delay it, and its turn will tell whether they have left enough
 	}
-	return g.ReadyAt(now, cost, -g.openUnits, priority), g.ReadyAt(now, cost, ahead, priority)
+	return min(g.ReadyAt(now, cost, -g.openUnits, priority), g.soonestLent(now, cost, ahead-g.openUnits)), g.ReadyAt(now, cost, ahead, priority)
 }
 
 func (g estimateGate) refusal(now meter.Now) Refusal {
 	why := g.quotaGate.refusal(now)
-	if g.limit.quota.Kind.Calendar() {
+	if g.limit.quota.Kind.Calendar() && !g.expectsGift(0) {
 		why.Cause = Exhausted
 	}
 	return why
@@ -89,14 +98,21 @@ func (g estimateGate) refusal(now meter.Now) Refusal {
 // cannot be found: then a refund is lost, and a top-up is charged afresh.
 func (g estimateGate) correct(now meter.Now, p Permit, e *entry, actual int64) {
 	g.followRule(now)
-	switch more := actual - e.units; {
+	charged, owed := max(0, e.units-e.borrowed), max(0, actual-e.borrowed)
+	more := owed - charged
+	switch {
 	case p.serial >= g.limit.unchangedFrom || g.limit.quota.Kind.Calendar():
-		g.Amend(now, p.at(), &e.estimate, e.units, actual)
+		g.Amend(now, p.at(), &e.estimate, charged, owed)
 		if more > 0 && g.limit.records != nil {
 			g.spendLease(now, more)
 		}
 	case more > 0:
 		g.Charge(now, more, p.serial)
+	}
+	if t := g.trade; t != nil && more > 0 {
+		t.owesUntil = g.Meter.ReadyAt(now, 1, 0)
+	} else if t != nil {
+		t.owesUntil = min(t.owesUntil, g.Meter.ReadyAt(now, 1, 0))
 	}
 	g.addOpen(actual - e.units)
 	e.units = actual
@@ -124,6 +140,9 @@ func (g slotGate) ReadyAt(now meter.Now, _, ahead int64, _ int) time.Duration {
 	_, likely := g.Outlook(now, 1, ahead, 0)
 	return likely
 }
+
+// Hopes implements line.Hopeful.
+func (slotGate) Hopes(meter.Now, int64) bool { return true }
 
 // Outlook implements line.Hopeful.
 func (g slotGate) Outlook(now meter.Now, _, ahead int64, _ int) (soonest, likely time.Duration) {

@@ -101,6 +101,9 @@ func (l *Limiter) join(t *ticket, patience time.Duration) (expected time.Duratio
 		t.Admit(now)
 		return 0, Refusal{}, false
 	}
+	if l.meters.exchange != nil {
+		l.notePatienceLocked(now, patience)
+	}
 	f := l.placeLocked(now, t, true)
 	l.dispatchLocked(now)
 	if l.waiting.Len() > l.waiting.most {
@@ -125,7 +128,7 @@ func (l *Limiter) placeLocked(now meter.Now, t *ticket, last bool) (f forecast) 
 		return f
 	}
 	if f = l.forecastLocked(now, r, last); f.At > max(t.deadline, now.Mono) || r.impatient() && f.heldUp() {
-		t.refuse(f.tooLate(now))
+		t.refuse(l.refuseLateLocked(now, &f, r))
 		return f
 	}
 	if !f.Held { // nothing delays it, but it leaves in its turn
@@ -162,7 +165,7 @@ func (l *Limiter) leave(t *ticket) {
 		t.refuse(l.route.refusal)
 	default:
 		f := l.forecastLocked(now, r, true)
-		t.refuse(f.tooLate(now))
+		t.refuse(l.refuseLateLocked(now, &f, r))
 	}
 }
 
@@ -205,6 +208,7 @@ func (t *ticket) Route(now meter.Now) ([]line.Step, bool) {
 // timed leases are written ahead, since a write could outlast the turn.
 func (t *ticket) Stopped(now meter.Now, rest []line.Step, due time.Duration) {
 	rest[0].Gate.(gate).await(now, rest[0].Cost, due)
+	t.limiter.holdsUpLocked(now, rest[0].Gate, t.key, &t.request, false)
 	_, onDisk := rest[0].Gate.(*lease)
 	for _, s := range rest[1:] {
 		if e, ok := s.Gate.(*lease); ok && (onDisk || e.timed() && t.limiter.leases.cycle > 0) {

@@ -25,6 +25,20 @@ type Record struct {
 	Unit     meter.Unit `json:"unit,omitempty"`
 	meter.Lease
 	meter.State
+	// Holding is in the Blanket record of a day or month that is held and given.
+	Holding *Holding `json:"holding,omitempty"`
+}
+
+// A Holding is what an instance holds of every subject, in the period of its record.
+type Holding struct {
+	Units int64 `json:"units"`
+	// Free is the most that may be unclaimed, and Quota what both are parts of.
+	Free  int64 `json:"free,omitempty"`
+	Quota int64 `json:"quota"`
+}
+
+func (h *Holding) sound() bool {
+	return h == nil || h.Quota > 0 && min(h.Units, h.Free) >= 0 && max(h.Units, h.Free) <= h.Quota
 }
 
 // A Name identifies a limit: that of its app key, if any, and its own.
@@ -89,7 +103,7 @@ func decode(into map[uint64]Record, subject string, value []byte) error {
 		return fmt.Errorf("the record has format version %d, and this release reads %d", r.Version, version)
 	case err != nil:
 		return fmt.Errorf("damaged record: %w", err)
-	case r.Version != version || !r.Sound(r.Lease):
+	case r.Version != version || !r.Sound(r.Lease) || !r.Holding.sound():
 		return errors.New("damaged record: its version or a count is out of range")
 	}
 	into[id] = r

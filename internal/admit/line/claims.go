@@ -174,3 +174,32 @@ func (l *Line) Poke(g Gate) {
 
 // Knows reports whether any waiter refers to g.
 func (l *Line) Knows(g Gate) bool { return l.queues[g] != nil }
+
+// A Demand is the waiters that one gate holds up, or that have claimed it.
+type Demand struct {
+	// First is the best ranked of those that have claimed it, or nil.
+	First *Waiter
+	// Units sums their costs, for each priority and those above it.
+	Units [Priorities]int64
+}
+
+// Demand describes the waiters at g, which counts that unit.
+func (l *Line) Demand(g Gate, unit meter.Unit) (d Demand) {
+	q := l.queues[g]
+	if q == nil {
+		return d
+	}
+	for _, c := range q.claims {
+		w := c.by.first
+		if d.First == nil || w.Rank() < d.First.Rank() {
+			d.First = w
+		}
+		for p := range d.Units {
+			d.Units[p] += w.lane.backlog.from(p, unit)
+		}
+	}
+	for p := range d.Units {
+		d.Units[p] = max(d.Units[p], q.backlog.from(p, unit))
+	}
+	return d
+}

@@ -68,7 +68,7 @@ func (l *Line) Forecast(now meter.Now, route []Step, path Path, priority int, la
 }
 
 func (s *Step) outlook(now meter.Now, ahead int64, yield time.Duration, priority int) (soonest, likely time.Duration) {
-	if g, ok := s.Gate.(Hopeful); ok {
+	if g, ok := s.Gate.(Hopeful); ok && g.Hopes(now, s.Cost) {
 		soonest, likely = g.Outlook(now, s.Cost, ahead, priority)
 		return soonest, max(likely, yield)
 	}

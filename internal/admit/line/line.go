@@ -42,10 +42,12 @@ type Gate interface {
 }
 
 // A Hopeful gate may open before ReadyAt says, since calls under way may give back
-// what they took.
+// what they took, or other instances may lend.
 type Hopeful interface {
+	// Hopes reports whether that is so for a call of that cost.
+	Hopes(now meter.Now, cost int64) bool
 	// Outlook is the soonest that cost can pass, and a guess at when it will if ahead
-	// passes first. Neither is Never.
+	// passes first. The first is Never only if the second is.
 	Outlook(now meter.Now, cost, ahead int64, priority int) (soonest, likely time.Duration)
 }
 

@@ -67,6 +67,16 @@ func (b *Bucket) Take(now time.Duration, units float64) {
 	b.level, b.at = level-units, now
 }
 
+// takeAt is Take at a later instant. What would overflow until then is lost now.
+func (b *Bucket) takeAt(now, then time.Duration, units float64) {
+	brim := b.burst - float64(then-now)*b.rate
+	level := min(b.Level(now), brim)
+	if e := b.newest; e != nil {
+		e.room = min(e.room, brim-level)
+	}
+	b.level, b.at = level-units, now
+}
+
 // LowerTo takes whatever the bucket holds above level.
 func (b *Bucket) LowerTo(now time.Duration, level float64) {
 	b.level, b.at = min(b.Level(now), level), now

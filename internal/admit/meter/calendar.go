@@ -20,6 +20,7 @@ func doubtful(wall, believed int64) bool {
 type calendar struct {
 	dated    int64         // units of the period that closes at end
 	undated  int64         // units spent while the period was unsure; they count in the next one too
+	moved    int64         // see Meter.Moved
 	end      int64         // wall time
 	believed int64         // the latest wall time that was believed
 	due      time.Duration // end, by the monotonic clock
@@ -32,7 +33,7 @@ func (c *calendar) used(now Now, r *Rule) int64 {
 		c.due, c.guessed = now.Mono+time.Duration(max(0, c.end-now.Wall)), false
 	}
 	if now.Mono >= c.due && (now.Wall >= c.end && !doubt || now.Mono >= c.despairAt(now) && doubt) {
-		c.dated, c.undated = c.undated, 0
+		c.dated, c.undated, c.moved = c.undated, 0, 0
 		c.begin(now, r)
 	}
 	if c.sure(now) {

@@ -68,14 +68,7 @@ func (m *Meter) roomAt(now time.Duration, cost, ahead int64) time.Duration {
 
 // Exhausted reports whether a calendar has no room for cost, and when it resets.
 func (m *Meter) Exhausted(now Now, cost int64, critical bool) (reset time.Duration, exhausted bool) {
-	if m.calendar == nil {
-		return 0, false
-	}
-	most := m.rule.count
-	if !critical {
-		most -= int64(m.rule.Reserve*float64(most) + 0.5)
-	}
-	if cost <= most-m.calendar.used(now, m.rule) {
+	if m.calendar == nil || cost <= m.Spendable(now, critical) {
 		return 0, false
 	}
 	return m.calendar.resetAt(now), true
@@ -94,12 +87,12 @@ func (m *Meter) Charge(now Now, cost int64) {
 	}
 }
 
-// Expect tells the meter that a timer is set for due. At the start of a run of
-// waits, a ranked instance also drops back to its own phase of the pace, so
+// Expect tells the meter that a timer is set for due. To stagger, a ranked instance
+// also drops back to its own phase of the pace at the start of a run of waits, so
 // that the fleet does not send in step.
-func (m *Meter) Expect(now Now, due time.Duration) {
+func (m *Meter) Expect(now Now, due time.Duration, stagger bool) {
 	r := m.rule
-	if m.calendar != nil || !m.bucket.Forgive(now.Mono, due) || r.Rank == 0 || r.Size == 1 || r.turns.cycle > 0 {
+	if m.calendar != nil || !m.bucket.Forgive(now.Mono, due) || !stagger || r.Rank == 0 || r.Size == 1 || r.turns.cycle > 0 {
 		return
 	}
 	next := m.bucket.ReadyAt(now.Mono, 1, 0)
@@ -116,7 +109,7 @@ func (m *Meter) Expect(now Now, due time.Duration) {
 func (m *Meter) Room(now Now) (units int64, wholeAt time.Duration) {
 	r := m.rule
 	if m.calendar != nil {
-		return max(0, r.count-m.calendar.used(now, r)), m.calendar.resetAt(now)
+		return max(0, m.Spendable(now, true)), m.calendar.resetAt(now)
 	}
 	units = int64(max(0, min(m.bucket.Level(now.Mono)+1e-9, r.burst)))
 	if r.Kind.windowed() {
@@ -135,7 +128,7 @@ func (m *Meter) IdleAt(now Now) time.Duration {
 	switch {
 	case m.calendar == nil:
 		return wholeAt
-	case m.Used(now) == 0:
+	case m.Used(now) == 0 && m.calendar.moved == 0:
 		return now.Mono
 	}
 	return max(wholeAt, now.Mono+1) // the reset is overdue while the clock is in doubt

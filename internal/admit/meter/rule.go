@@ -91,6 +91,10 @@ type Rule struct {
 	span  time.Duration // of the window
 	grain time.Duration // a mask: expiries round up to a power of two, which bounds the log
 	turns turns
+
+	lendable bool
+	held     bool  // see Holding
+	heldEnd  int64 // of the period that count is for, if held
 }
 
 // maxCharges is the quota above which a window's log is kept to twice that many entries.
@@ -124,6 +128,7 @@ func NewRule(q Quota, m Member, linked ...Quota) *Rule {
 	if r.count > maxCharges {
 		r.grain = 1<<(bits.Len64(uint64(max(r.span/maxCharges, 1)))-1) - 1
 	}
+	r.lendable = m.Size > 1 && !q.NeedsTurns(m.Size)
 	if q.NeedsTurns(m.Size) {
 		if m.Rank > 0 {
 			r.turns = turnsFor(q, m, linked)

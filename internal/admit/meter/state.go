@@ -10,10 +10,12 @@ import (
 type State struct {
 	// At is the latest time that was believed.
 	At int64 `json:"at"`
-	// End, Dated and Undated are a calendar's.
-	End     int64 `json:"end,omitempty"`
-	Dated   int64 `json:"dated,omitempty"`
-	Undated int64 `json:"undated,omitempty"`
+	// These are a calendar's. What it has given away is in Dated, so that a reader who
+	// knows nothing of gifts errs on the safe side.
+	End      int64 `json:"end,omitempty"`
+	Dated    int64 `json:"dated,omitempty"`
+	Undated  int64 `json:"undated,omitempty"`
+	Received int64 `json:"received,omitempty"`
 	// Level is a bucket's, and Charges are a window's.
 	Level   float64       `json:"level,omitempty"`
 	Charges []SavedCharge `json:"charges,omitempty"`
@@ -48,7 +50,7 @@ func (s State) Sound(lease Lease) bool {
 			return false
 		}
 	}
-	return add(s.Dated) && add(s.Undated) && add(lease.Units) && lease.Pace >= 0 && lease.Until >= 0
+	return add(s.Dated) && add(s.Undated) && add(s.Received) && add(lease.Units) && lease.Pace >= 0 && lease.Until >= 0
 }
 
 // savedCharges bounds a record. Merged charges take the later expiry.
@@ -58,7 +60,7 @@ const savedCharges = 64
 func (m *Meter) Save(now Now) State {
 	if c := m.calendar; c != nil {
 		c.used(now, m.rule)
-		return State{At: c.believed, End: c.end, Dated: c.dated, Undated: c.undated}
+		return State{At: c.believed, End: c.end, Dated: c.dated + max(0, -c.moved), Undated: c.undated, Received: max(0, c.moved)}
 	}
 	s := State{At: now.Wall, Level: m.bucket.Level(now.Mono)}
 	m.window.held(now.Mono)
@@ -79,7 +81,7 @@ func (m *Meter) Save(now Now) State {
 func (m *Meter) Restore(now Now, s State, lease Lease) {
 	r := m.rule
 	if c := m.calendar; c != nil {
-		*c = calendar{dated: s.Dated, undated: s.Undated, end: s.End, believed: s.At}
+		*c = calendar{dated: s.Dated, undated: s.Undated, moved: min(s.Received, MostHeld), end: s.End, believed: s.At}
 		if s.At >= earliestTrueTime { // the limit may have been a monthly one then
 			c.end = min(c.end, r.periodEnd(s.At))
 		}

@@ -5,14 +5,19 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 )
 
-// A Hub delivers each message at once to every port but its sender's. The zero
-// Hub is ready, and it is safe for concurrent use.
+// A Hub delivers each message to every port but its sender's. The zero Hub does so at
+// once, and it is safe for concurrent use.
 type Hub struct {
+	// Delays, if set, returns the delay of each copy of a message that gets through.
+	Delays func(from, to *Port) []time.Duration
+
 	mu            sync.Mutex
 	subscriptions map[*subscription]bool
 	published     []string
+	ports         int
 }
 
 type subscription struct {
@@ -22,7 +27,12 @@ type subscription struct {
 }
 
 // Port returns a new instance's end of the hub.
-func (h *Hub) Port() *Port { return &Port{hub: h} }
+func (h *Hub) Port() *Port {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.ports++
+	return &Port{Number: h.ports, hub: h}
+}
 
 // Published returns the messages sent so far, through any port.
 func (h *Hub) Published() []string {
@@ -40,6 +50,8 @@ func (h *Hub) Subscriptions() int {
 
 // A Port is a sluice.Relay.
 type Port struct {
+	// Number counts the hub's ports, from 1.
+	Number int
 	// Trouble, if set, runs first in Publish, Subscribe and each cancel.
 	Trouble func()
 	hub     *Hub
@@ -60,9 +72,24 @@ func (p *Port) Publish(topic string, message []byte) {
 	subscriptions := maps.Clone(h.subscriptions)
 	h.mu.Unlock()
 	for s := range subscriptions {
-		if s.port != p && s.topic == topic {
+		switch {
+		case s.port == p || s.topic != topic:
+		case h.Delays == nil:
 			s.receive(message)
+		default:
+			for _, delay := range h.Delays(p, s.port) {
+				time.AfterFunc(delay, func() { h.deliverLate(s, message) })
+			}
 		}
+	}
+}
+
+func (h *Hub) deliverLate(s *subscription, message []byte) {
+	h.mu.Lock()
+	subscribed := h.subscriptions[s]
+	h.mu.Unlock()
+	if subscribed {
+		s.receive(message)
 	}
 }
 
