@@ -26,7 +26,8 @@
 // any span of Per/Utilization, retries included. Known ranks share out the
 // remainder. So network jitter up to Per × (1/Utilization − 1) cannot cause a
 // throttle: 250 ms for a limit per second, by default. [Partition] sets or
-// discovers N.
+// discovers N. With [Partition.Borrow] a busy instance also uses the shares that the
+// others leave, and the fleet as a whole keeps to the same bound.
 //
 // # Calling less
 //

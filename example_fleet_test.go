@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/fakerelay"
 )
 
 func ExamplePartition() {
@@ -42,6 +43,21 @@ func ExamplePartition_discover() {
 	defer g.Close()
 	fmt.Println("ready:", g.Ready()) // not until the others have made room
 	// Output: ready: false
+}
+
+func ExamplePartition_borrow() {
+	var relay sluice.Relay = new(fakerelay.Hub).Port() // contrib/gossip has a real one
+
+	g, err := sluice.New(sluice.Config{
+		Limits:    []sluice.Limit{{Name: "app", Quota: 100, Per: time.Second}},
+		Partition: sluice.Partition{Instances: 5, Relay: relay, Borrow: true},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer g.Close()
+	fmt.Println(g.Wait(context.Background(), sluice.Call{})) // within its own share, so no message is sent
+	// Output: <nil>
 }
 
 func ExampleLimit_daily() {

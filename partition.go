@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"time"
+	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/meter"
@@ -157,7 +158,7 @@ type Relay interface {
 // A DirectRelay is a [Relay] with a faster path, which [Partition.Borrow] uses.
 type DirectRelay interface {
 	Relay
-	// Addr names this instance for SendTo, in at most 256 bytes.
+	// Addr names this instance for SendTo, in at most 256 bytes of UTF-8.
 	Addr() string
 	// SendTo is Publish without batching, to the instance at addr, or to all if addr is
 	// "". The addr comes from a message, so it must be ignored unless it is a member's.
@@ -231,8 +232,8 @@ func (g *Guard) post() (*admit.Post, error) {
 	if direct, ok := g.Relay().(DirectRelay); ok {
 		post.Addr, send = direct.Addr(), func(addr string, message []byte) { direct.SendTo(addr, topic, message) }
 	}
-	if len(post.Addr) > peer.MaxAddr {
-		return nil, fmt.Errorf("sluice: the Relay's Addr has %d bytes; at most %d are allowed", len(post.Addr), peer.MaxAddr)
+	if len(post.Addr) > peer.MaxAddr || !utf8.ValidString(post.Addr) {
+		return nil, fmt.Errorf("sluice: the Relay's Addr has %d bytes; it must be UTF-8 of at most %d", len(post.Addr), peer.MaxAddr)
 	}
 	post.Send = func(addr string, message []byte) {
 		g.fault(g.aside("Relay.Publish", func() error { send(addr, message); return nil }))

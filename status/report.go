@@ -51,12 +51,13 @@ type waitingReport struct {
 func (w waitingReport) total() int { return w.Critical + w.Normal + w.Background }
 
 type fleetReport struct {
-	Size     int  `json:"size"`
-	Rank     int  `json:"rank"`
-	Divisor  int  `json:"divisor"`
-	Ready    bool `json:"ready"`
-	Weakened bool `json:"weakened"`
-	Failing  bool `json:"failing"`
+	Size     int    `json:"size"`
+	Rank     int    `json:"rank"`
+	Divisor  int    `json:"divisor"`
+	Ready    bool   `json:"ready"`
+	Weakened bool   `json:"weakened"`
+	Failing  bool   `json:"failing"`
+	Dropped  uint64 `json:"dropped_messages,omitempty"`
 }
 
 type usageReport struct {

@@ -80,7 +80,9 @@ func (f *sharingFleet) startAll(changes ...func(*sluice.Config)) *sharingFleet {
 	return f
 }
 
-func (f *sharingFleet) cut(g *sluice.Guard, cut bool) { f.network.Cut(g.Relay().(*fakerelay.Port), cut) }
+func (f *sharingFleet) cut(g *sluice.Guard, cut bool) {
+	f.network.Cut(g.Relay().(*fakerelay.Port), cut)
+}
 
 // offer makes calls at random instants for that long, and returns the units served each second.
 func (f *sharingFleet) offer(perSecond float64, span time.Duration, next func(elapsed time.Duration) (int, sluice.Call)) float64 {

@@ -35,10 +35,19 @@ groups:
         annotations:
           summary: "{{ $labels.guard }}: Limit {{ $labels.limit }} refuses over 5% of calls. Call less or ask for more quota."
 
+      # Instances that give to each other run out together, so they are judged as a fleet.
       - alert: SluiceQuotaRunningOut
         expr: >-
-          sluice_limit_used_ratio > 0.5
-          and sluice_limit_used_ratio + rate(sluice_limit_spent_total[1h]) * sluice_limit_reset_seconds / sluice_limit_share > 1
+          (
+            sluice_limit_used_ratio > 0.5
+            and sluice_limit_used_ratio + rate(sluice_limit_spent_total[1h]) * sluice_limit_reset_seconds / sluice_limit_share > 1
+            unless on (guard, limit, key) sluice_limit_borrowed_total > 0
+          ) or (
+            sum by (guard, limit, key) ((1 - sluice_limit_used_ratio) * sluice_limit_share)
+            < max by (guard, limit, key) (sluice_limit_quota) / 2
+            < sum by (guard, limit, key) (rate(sluice_limit_spent_total[1h]) * sluice_limit_reset_seconds)
+            and on (guard, limit, key) sluice_limit_borrowed_total > 0
+          )
         for: 15m
         labels: {severity: warning}
         annotations:

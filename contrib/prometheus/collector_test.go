@@ -105,6 +105,16 @@ func TestValues(t *testing.T) {
 	}
 }
 
+func TestBorrowingIsExported(t *testing.T) {
+	s := samples{}
+	s.addGuard(sluice.Stats{
+		Limits: []sluice.LimitStats{{Limit: sluice.Limit{Name: "app"}, Lent: 1, Borrowed: 2, Wasted: 3}},
+		Fleet:  sluice.FleetStats{Dropped: 4},
+	})
+	got := []float64{s[limitLent.with("app", "")], s[limitBorrowed.with("app", "")], s[limitWasted.with("app", "")], s[fleetDropped.with()]}
+	require.Equal(t, []float64{1, 2, 3, 4}, got)
+}
+
 func TestEveryMetricIsExportedAndDocumented(t *testing.T) {
 	text := busy(t, "x")
 	manual, err := os.ReadFile("../../docs/monitoring.md")

@@ -50,6 +50,10 @@ var (
 	limitWaited  = counter("limit_wait_seconds", "Waiting that this limit caused.", "limit", "key")
 	limitScopes  = gauge("limit_scopes", "Accounts or endpoints tracked.", "limit", "key")
 
+	limitLent     = counter("limit_lent", "Units lent or given to other instances.", "limit", "key")
+	limitBorrowed = counter("limit_borrowed", "Units received from other instances.", "limit", "key")
+	limitWasted   = counter("limit_wasted", "Units received that no call used.", "limit", "key")
+
 	keyAdmitted = counter("key_admitted", "Permits given for an app key.", "key")
 	keyRevoked  = gauge("key_revoked", "1 while the provider refuses an app key.", "key")
 
@@ -58,6 +62,7 @@ var (
 	fleetReady    = gauge("fleet_ready", "1 once this instance may send.")
 	fleetWeakened = gauge("fleet_weakened", "1 while a share is below one call and turns cannot make up for it.")
 	fleetFailing  = gauge("fleet_discovery_failing", "1 if the latest discovery failed.")
+	fleetDropped  = counter("fleet_dropped_messages", "Messages about quota that were malformed, repeated, or for other limits.")
 
 	cacheEntries    = gauge("cache_entries", "Entries held.", "cache")
 	cacheCost       = gauge("cache_cost", "Cost of the entries held.", "cache")

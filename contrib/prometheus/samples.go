@@ -53,7 +53,7 @@ func (s samples) addGuard(g sluice.Stats) {
 		calls: float64(g.Calls), admitted: float64(g.Admitted), retries: float64(g.Retries), throttles: float64(g.Throttles),
 		waits: float64(g.Waits), waited: g.Waited.Seconds(), inFlight: float64(g.InFlight), degraded: oneIf(g.Degraded),
 		fleetSize: float64(g.Fleet.Size), fleetDivisor: float64(g.Fleet.Divisor), fleetReady: oneIf(g.Fleet.Ready),
-		fleetWeakened: oneIf(g.Fleet.Weakened), fleetFailing: oneIf(g.Fleet.Failing),
+		fleetWeakened: oneIf(g.Fleet.Weakened), fleetFailing: oneIf(g.Fleet.Failing), fleetDropped: float64(g.Fleet.Dropped),
 	})
 	for _, p := range []sluice.Priority{sluice.Background, sluice.Normal, sluice.Critical} {
 		s[waiting.with(p.String())] = float64(g.Waiting[p])
@@ -111,6 +111,9 @@ func (s samples) addLimit(l sluice.LimitStats) {
 	}
 	if l.Limit.Unit != sluice.Requests || l.Limit.Kind == sluice.Concurrent {
 		values[limitOpen] = float64(l.Open)
+	}
+	if l.Limit.Kind != sluice.Concurrent {
+		values[limitLent], values[limitBorrowed], values[limitWasted] = float64(l.Lent), float64(l.Borrowed), float64(l.Wasted)
 	}
 	if l.Limit.Per > 0 {
 		values[limitRate], values[limitLearned] = l.Rate, l.Learned

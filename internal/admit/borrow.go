@@ -17,8 +17,9 @@ const (
 	lookAhead = 150 * time.Millisecond
 	// askGap is the least time between two Asks to a peer that lends.
 	askGap = lookAhead / 3
-	// growth lets callers who wait for each call before the next reach the whole quota.
-	growth = 1.5
+	// An instance that uses busyFrom of its own rate also borrows for the calls that it expects,
+	// and for growth times as many. So callers who wait for each reply reach the whole quota.
+	busyFrom, growth = 0.9, 1.5
 	// hopefulRefusals is how many in a row leave a peer worth waiting for.
 	hopefulRefusals = 3
 )
@@ -150,14 +151,17 @@ func (l *Limiter) seekLoansLocked(now meter.Now, w *want, demand line.Demand) ti
 func (w *want) lacking(now meter.Now, r *Request, demand line.Demand) (calls [line.Priorities]int64, urgency int, wanted int64) {
 	g := w.gate
 	cost := float64(g.limit.costOf(r))
-	supply := float64(w.purse.Units() + w.awaited)
-	switch own, at := g.Rule().Rate*lookAhead.Seconds(), g.Meter.ReadyAt(now, int64(cost), 0); {
+	supply, own := float64(w.purse.Units()+w.awaited), g.Rule().Rate*lookAhead.Seconds()
+	switch at := g.Meter.ReadyAt(now, int64(cost), 0); {
 	case at <= now.Mono+lookAhead:
 		supply += max(own, cost)
 	case at <= now.Mono+peer.Reach:
 		supply += own
 	}
-	coming := cost * math.Floor(growth*w.demand.coming(now.Mono)/cost)
+	var coming float64
+	if recent := w.demand.coming(now.Mono); recent >= busyFrom*own {
+		coming = cost * math.Floor(growth*recent/cost)
+	}
 	for p, waiting := range demand.Units {
 		units := float64(waiting)
 		if waiting == demand.Units[0] && (waiting > 0 || p <= r.Priority) { // newcomers are taken to be like the least urgent

@@ -247,6 +247,11 @@ func (x *exchange) close() {
 		x.timer.Stop()
 	}
 	if x.peers.Present(0) > 0 {
+		for _, m := range l.meters.limits {
+			if m.holding != nil { // a starter may not yet have heard that the period is taken
+				m.holding.speak(l.clock.withWall(), nil)
+			}
+		}
 		x.send(nil, peer.Message{Left: true})
 	}
 	x.shut, l.leases.shut = true, true

@@ -16,6 +16,8 @@ const (
 	lowWater = 8
 	// pleaPatience is the least time that an answer is waited for. The giver may have a disk to write.
 	pleaPatience = 100 * time.Millisecond
+	// hopefulTries is how often a plea goes unanswered before calls stop waiting for it.
+	hopefulTries = 20
 	// pleadFor is how long after a call a gate goes on asking.
 	pleadFor = time.Second
 	// unheardFor is the RetryAfter of a call that is refused while some peer cannot be asked.
@@ -26,7 +28,7 @@ const (
 type giftSearch struct {
 	// dry is the urgency up to which nobody who can be reached has anything to give.
 	dry int
-	// unheard says that some instances could not be reached.
+	// unheard says that some instances could not be reached, or could not give what they may have.
 	unheard bool
 }
 
@@ -89,7 +91,11 @@ func (l *Limiter) seekGiftsLocked(now meter.Now, w *want, demand line.Demand) ti
 	} else if len(ready) > 0 && !slices.ContainsFunc(live, func(p *peer.Peer) bool { return w.contacts[p].question.awaited() }) {
 		x.plead(now, ready[0], g.limit, plea)
 	}
-	if w.unheard = x.missing(len(live)) > 0; !hopeful && urgency > w.dry {
+	w.unheard = !sure || x.missing(len(live)) > 0 || slices.ContainsFunc(live, func(p *peer.Peer) bool {
+		c := w.contacts[p]
+		return c.unable || c.question != nil && c.question.tries >= hopefulTries
+	})
+	if !hopeful && urgency > w.dry {
 		w.dry = urgency
 		l.waiting.Poke(g.inLine())
 	}
@@ -144,6 +150,7 @@ func (x *exchange) repeatPleas(now meter.Now, w *want) time.Duration {
 func (l *Limiter) takeGiftLocked(now meter.Now, q *question, a *peer.Answer) bool {
 	x, h := l.meters.exchange, q.limit.holding
 	q.contact.rest(now, 0, a.Gift == 0, max(1, int(q.limit.rule.Size)-1))
+	q.contact.unable = a.Busy
 	g := l.meters.gateFor(now, q.limit, q.plea.Subject)
 	if period, _ := h.period(now); g == nil || q.limit.removed || period != q.plea.Period || !g.isIn(now, period) {
 		q.limit.usage.borrowed += uint64(a.Gift)
@@ -189,12 +196,12 @@ func (l *Limiter) giveLocked(now meter.Now, to *peer.Peer, plea *peer.Plea) (und
 	if l.closed { // it may yet keep what it holds, or its heir will have it
 		return true
 	}
-	gift := &gift{to: to, answer: peer.Answer{Nonce: plea.Nonce}}
+	gift := &gift{to: to, answer: peer.Answer{Nonce: plea.Nonce, Busy: true}}
 	h := x.holdingOf(now, &plea.Period)
 	understood = h != nil && h.quota == plea.Quota && h.limit.hasSubject(plea.Subject)
 	if understood && l.leases.err == nil && len(x.unpaid) < maxOpen {
 		if g := l.meters.gateFor(now, h.limit, plea.Subject); g != nil && g.isIn(now, plea.Period) {
-			gift.gate, gift.answer.Gift = g, l.sparesLocked(now, g, plea)
+			gift.gate, gift.answer.Gift, gift.answer.Busy = g, l.sparesLocked(now, g, plea), false
 		}
 	}
 	if g, units := gift.gate, gift.answer.Gift; units > 0 {

@@ -81,6 +81,7 @@ func New(opts Options) *Limiter {
 type clock struct {
 	began     time.Time
 	needsWall bool
+	wallAhead time.Duration // for tests of clocks that disagree
 }
 
 func (c *clock) now() meter.Now {
@@ -92,7 +93,7 @@ func (c *clock) now() meter.Now {
 
 func (c *clock) withWall() meter.Now {
 	t := time.Now()
-	return meter.Now{Mono: t.Sub(c.began), Wall: t.UnixNano()}
+	return meter.Now{Mono: t.Sub(c.began), Wall: t.UnixNano() + int64(c.wallAhead)}
 }
 
 // nowLocked reads the clock and does what is due, so that nobody gets ahead of a

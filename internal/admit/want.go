@@ -62,6 +62,7 @@ type contact struct {
 	peer      *peer.Peer
 	notBefore time.Duration
 	refusals  int       // in a row
+	unable    bool      // its last refusal was not for want of units
 	question  *question // the latest, until it is answered
 }
 
@@ -76,9 +77,10 @@ type question struct {
 	// An Ask is for so many calls, at these wants.
 	calls int64
 	parts []askedPart
-	// A Plea is for this limit.
+	// A Plea is for this limit, and is repeated until it is answered.
 	limit *limit
 	plea  *peer.Plea
+	tries int
 }
 
 func (q *question) awaited() bool { return q != nil && q.overdueAt != 0 }
@@ -198,7 +200,9 @@ func (w *want) noteSilence(now meter.Now) {
 	for p, c := range w.contacts {
 		if q := c.question; q.awaited() && now.Mono >= q.overdueAt {
 			q.stopAwaiting()
-			p.Missed()
+			if p.Missed(); q.tries >= hopefulTries {
+				c.rest(now, 0, true, len(w.contacts))
+			}
 		}
 		if !c.question.awaited() && (p.Gone() || !p.Live() && w.gate.limit.holding == nil) {
 			delete(w.contacts, p)
@@ -251,7 +255,7 @@ func (x *exchange) mayAsk(now meter.Now) bool {
 // ask sends m, and waits that long for the answer to q.
 func (x *exchange) ask(now meter.Now, q *question, m peer.Message, patience time.Duration) {
 	c := q.contact
-	q.sentAt, q.overdueAt = now.Mono, now.Mono+patience
+	q.sentAt, q.overdueAt, q.tries = now.Mono, now.Mono+patience, q.tries+1
 	c.question, c.notBefore = q, now.Mono
 	x.questions.Add(q.nonce, q)
 	x.send(c.peer, m)

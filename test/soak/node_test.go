@@ -66,7 +66,7 @@ func startNode(w *world, slot int) *node {
 	shared, keys := limits(1)
 	n.guard, err = sluice.New(sluice.Config{
 		Limits: shared, Keys: keys, Store: n.store, Logger: logger,
-		Partition:  sluice.Partition{Discover: w.discover(slot), Interval: time.Second, Settle: 5 * time.Second, Relay: relay{w, slot}},
+		Partition:  sluice.Partition{Discover: w.discover(slot), Interval: time.Second, Settle: 5 * time.Second, Relay: relay{w, slot}, Borrow: *borrow},
 		Retry:      sluice.RetryConfig{Timeout: 2 * time.Second},
 		Breaker:    sluice.BreakerConfig{Failures: 4, MaxCooldown: 4 * time.Second},
 		MaxWait:    5 * time.Second,

@@ -24,6 +24,7 @@ import (
 var (
 	length    = flag.Duration("soak", 0, "real time to keep running for, at least")
 	seed      = flag.Uint64("seed", 1, "seed of the faults and the traffic")
+	borrow    = flag.Bool("borrow", true, "set Partition.Borrow")
 	realClock = flag.Bool("realclock", false, "run on the real clock, which takes about seven minutes")
 )
 

@@ -26,8 +26,8 @@ var providerLimits = []fakeprovider.Limit{
 	{Name: "orders", Quota: orderQuota, Per: time.Second, Kind: fakeprovider.Bucket, Burst: maxNodes + 1, Endpoints: []string{"orders"}},
 	{Name: "shop", Quota: shopQuota, Per: time.Second, Kind: fakeprovider.Fixed, ByAccount: true, Endpoints: []string{"sync"}},
 	{Name: "key", Quota: keyQuota, Per: time.Second, ByKey: true},
-	// An instance cannot know what others spent of a day before it joined. What
-	// holds is that none exceeds its largest share, however often it restarts.
+	// Without Borrow, an instance cannot know what others spent of a day before it joined.
+	// What holds is that none exceeds its largest share, however often it restarts.
 	{Name: "reports", Quota: maxNodes * reportQuota / minNodes, Kind: fakeprovider.Daily, Endpoints: []string{"reports"}},
 }
 
@@ -133,6 +133,9 @@ func (w *world) disturb() {
 // checkWindows trusts only the provider's own counts. Injected throttles are not among them.
 func (w *world) checkWindows() {
 	seen := w.api.Stats()
+	if *borrow {
+		assert.LessOrEqual(w.t, seen.Peak["reports"], reportQuota, "a day")
+	}
 	assert.Zero(w.t, seen.Throttled, "the provider throttled; peaks %v", seen.Peak)
 	for _, l := range providerLimits {
 		if l.Kind != fakeprovider.Bucket { // whose burst comes on top of its quota

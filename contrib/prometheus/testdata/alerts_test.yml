@@ -56,3 +56,27 @@ tests:
           - {labels: '{alertname="SluiceRefreshesLate",guard="ill"}', value: 1}
           - {labels: '{alertname="SluiceDeadLetters",guard="ill"}', value: 1}
           - {labels: '{alertname="SluiceQueueStoreFailing",guard="ill"}', value: 1}
+  # The busy instance of each fleet has nearly spent what it holds. Only in one does its peer hold enough.
+  - interval: 1m
+    input_series:
+      - {series: 'sluice_limit_quota{guard="well",limit="day",instance="a"}', values: 1000000x30}
+      - {series: 'sluice_limit_quota{guard="ill",limit="day",instance="a"}', values: 1000000x30}
+      - {series: 'sluice_limit_borrowed_total{guard="well",limit="day",instance="a"}', values: 5000x30}
+      - {series: 'sluice_limit_borrowed_total{guard="ill",limit="day",instance="a"}', values: 5000x30}
+      - {series: 'sluice_limit_share{guard="well",limit="day",instance="a"}', values: 600000x30}
+      - {series: 'sluice_limit_share{guard="ill",limit="day",instance="a"}', values: 600000x30}
+      - {series: 'sluice_limit_used_ratio{guard="well",limit="day",instance="a"}', values: 0.99x30}
+      - {series: 'sluice_limit_used_ratio{guard="ill",limit="day",instance="a"}', values: 0.99x30}
+      - {series: 'sluice_limit_reset_seconds{guard="well",limit="day",instance="a"}', values: 36000x30}
+      - {series: 'sluice_limit_reset_seconds{guard="ill",limit="day",instance="a"}', values: 36000x30}
+      - {series: 'sluice_limit_spent_total{guard="well",limit="day",instance="a"}', values: 0+600x30}
+      - {series: 'sluice_limit_spent_total{guard="ill",limit="day",instance="a"}', values: 0+600x30}
+      - {series: 'sluice_limit_share{guard="well",limit="day",instance="b"}', values: 400000x30}
+      - {series: 'sluice_limit_share{guard="ill",limit="day",instance="b"}', values: 400000x30}
+      - {series: 'sluice_limit_used_ratio{guard="well",limit="day",instance="b"}', values: 0.1x30}
+      - {series: 'sluice_limit_used_ratio{guard="ill",limit="day",instance="b"}', values: 0.99x30}
+    promql_expr_test:
+      - expr: count by (alertname, guard) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="SluiceQuotaRunningOut",guard="ill"}', value: 1}

@@ -25,7 +25,7 @@ const (
 	MaxCalls = 4096
 	MaxSlots = 64
 	// MaxEntries fills a Page.
-	MaxEntries = 160
+	MaxEntries = 120
 	// Reach is the furthest ahead that a loan may end, and MaxHold the longest that it may last.
 	Reach   = 300 * time.Millisecond
 	MaxHold = 250 * time.Millisecond
@@ -99,7 +99,7 @@ type Answer struct {
 	Nonce uint64 `json:"nonce"`
 	Slots []Slot `json:"slots,omitempty"`
 	Gift  int64  `json:"gift,omitempty"`
-	// Again is how soon there may be more to lend, and Busy says that the sender needs it itself.
+	// Again is how soon there may be more to lend, and Busy says that the sender has quota but cannot part with it.
 	Again time.Duration `json:"again,omitempty"`
 	Busy  bool          `json:"busy,omitempty"`
 }

@@ -22,6 +22,7 @@ const (
 	// listenFor is the least time given to peers that the fleet's size leaves out.
 	listenFor = 250 * time.Millisecond
 	firstGap  = 25 * time.Millisecond
+	lonelyGap = 100 * time.Millisecond
 )
 
 // A Fleet counts instances, this one included.
@@ -172,7 +173,11 @@ func (c *Call) Step(now time.Duration, fleet Fleet, holds int64) (move Move) {
 		c.speakAt = meter.Never
 	case now >= c.speakAt:
 		c.rounds++
-		move.Speak, c.speakAt = true, now+doubling.Delay(c.rounds, firstGap, c.patience/15)
+		longest := c.patience / 15
+		if c.Fresh() && present == 1 { // those who know better may soon be replaced too
+			longest = min(longest, lonelyGap)
+		}
+		move.Speak, c.speakAt = true, now+doubling.Delay(c.rounds, firstGap, longest)
 		if age < listenFor {
 			c.speakAt = min(c.speakAt, c.began+listenFor)
 		}
