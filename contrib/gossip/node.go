@@ -2,9 +2,9 @@
 // using hashicorp/memberlist.
 //
 // A [Node] gives [sluice.Partition] both its Discover function and its Relay, so
-// that the instances split their quotas, and share cache invalidations and
-// throttle pauses. A member that closes its node frees its share. One that only
-// falls silent keeps it for [Config.Hold].
+// that the instances split their quotas, borrow from each other, and share cache
+// invalidations and throttle pauses. A member that closes its node frees its share.
+// One that only falls silent keeps it for [Config.Hold].
 package gossip
 
 import (
@@ -27,19 +27,20 @@ import (
 // use, and several guards may share it if their names differ.
 type Node struct {
 	settings
-	name   string // new for each Node, so that having left is final
-	list   *memberlist.Memberlist
-	roster *roster
-	joiner joiner
-	outbox outbox
-	topics topics
+	name      string // new for each Node, so that having left is final
+	list      *memberlist.Memberlist
+	roster    *roster
+	joiner    joiner
+	outbox    outbox
+	datagrams *datagramQueue
+	topics    topics
 
 	cancel    context.CancelFunc // ends the joiner, and connections being made or used
 	joining   sync.WaitGroup
 	closeOnce sync.Once
 }
 
-var _ sluice.Relay = (*Node)(nil)
+var _ sluice.DirectRelay = (*Node)(nil)
 
 // New listens on cfg.Bind and starts joining the fleet in the background. Seeds
 // that do not answer are no error here; [Node.Discover] reports them.
@@ -58,6 +59,7 @@ func New(cfg Config) (*Node, error) {
 		cancel()
 		return nil, fmt.Errorf("gossip: %w", err)
 	}
+	n.datagrams = newDatagramQueue(n.sendDatagram)
 	n.joining.Go(func() { n.keepJoining(ctx) })
 	return n, nil
 }
@@ -102,7 +104,8 @@ func (n *Node) listen(ctx context.Context) error {
 // timeout bounds each connection, and each step of Close.
 func (s *settings) timeout() time.Duration { return max(2*s.config.ProbeInterval, time.Second) }
 
-// Addr returns the address at which the others reach this node, as [Config.Seeds] takes it.
+// Addr returns the address at which the others reach this node, as [Config.Seeds]
+// and [Node.SendTo] take it.
 func (n *Node) Addr() string { return n.advertise.String() }
 
 // Discover returns the size of the fleet, silent members included, and this
@@ -117,7 +120,7 @@ func (n *Node) Discover(context.Context) (sluice.Fleet, error) {
 	return n.roster.fleet(n.advertise)
 }
 
-// Close sends what has been published, tells the others that this node's share
+// Close sends the messages that wait, tells the others that this node's share
 // is free, and stops listening. Close the guards first, so that they have stopped
 // calling. Members that cannot be told keep the share aside for [Config.Hold].
 func (n *Node) Close() error {
@@ -125,6 +128,7 @@ func (n *Node) Close() error {
 	n.closeOnce.Do(func() {
 		n.joiner.stop()
 		n.topics.close()
+		n.datagrams.close(n.timeout())
 		n.outbox.add(n.peers(), note{Left: n.name})
 		giveUp := time.AfterFunc(n.timeout(), n.cancel)
 		n.outbox.close()
@@ -135,6 +139,7 @@ func (n *Node) Close() error {
 			n.config.Logger.Debug("gossip: leaving was not broadcast", "err", err)
 		}
 		err = n.list.Shutdown()
+		<-n.datagrams.drained // closing the socket has ended a write that was stuck
 	})
 	return err
 }

@@ -33,7 +33,7 @@ const (
 var key, otherKey = bytes.Repeat([]byte{1}, 32), bytes.Repeat([]byte{2}, 16)
 
 // start runs a node on loopback. Without seeds it is the first.
-func start(t *testing.T, cfg Config, seeds ...string) *Node {
+func start(t testing.TB, cfg Config, seeds ...string) *Node {
 	t.Helper()
 	if cfg.Bind == "" {
 		cfg.Bind = "127.0.0.1:0"
@@ -49,7 +49,7 @@ func start(t *testing.T, cfg Config, seeds ...string) *Node {
 }
 
 // startFleet gives cfg.Bind to the first node.
-func startFleet(t *testing.T, size int, cfg Config) []*Node {
+func startFleet(t testing.TB, size int, cfg Config) []*Node {
 	t.Helper()
 	nodes := []*Node{start(t, cfg)}
 	for cfg.Bind = ""; len(nodes) < size; {
@@ -59,7 +59,7 @@ func startFleet(t *testing.T, size int, cfg Config) []*Node {
 	return nodes
 }
 
-func awaitSize(t *testing.T, size int, nodes ...*Node) {
+func awaitSize(t testing.TB, size int, nodes ...*Node) {
 	t.Helper()
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		for _, n := range nodes {
@@ -81,6 +81,7 @@ func awaitSilence(t *testing.T, of *Node, nodes ...*Node) {
 func crash(t *testing.T, n *Node) {
 	t.Helper()
 	n.closeOnce.Do(func() {
+		n.datagrams.close(patience)
 		n.cancel()
 		n.joining.Wait()
 		require.NoError(t, n.list.Shutdown())

@@ -15,26 +15,30 @@ const maxMessage = 64 << 10
 // over TCP. It does not block, and keeps message. A message is dropped if it is
 // over 64 KB with its topic, or for a member that cannot be reached or already
 // has 1 MB waiting.
-func (n *Node) Publish(topic string, message []byte) {
+func (n *Node) Publish(topic string, message []byte) { n.post(n.peers(), topic, message) }
+
+// post puts a message in the outbox of each member.
+func (n *Node) post(members []netip.AddrPort, topic string, message []byte) {
 	if size := len(topic) + len(message); size > maxMessage {
 		n.config.Logger.Warn("gossip: dropped a message that is too large", "bytes", size, "max", maxMessage)
 		return
 	}
-	for _, to := range n.outbox.add(n.peers(), note{Topic: []byte(topic), Message: message}) {
+	for _, to := range n.outbox.add(members, note{Topic: []byte(topic), Message: message}) {
 		n.config.Logger.Warn("gossip: dropping messages for a member that is behind", "to", to)
 	}
 }
 
 // peers includes the silent members, whose caches may still be answering.
 func (n *Node) peers() []netip.AddrPort {
-	return slices.DeleteFunc(n.roster.addresses(alive, silent), func(a netip.AddrPort) bool { return a == n.advertise })
+	return slices.DeleteFunc(slices.Clone(n.roster.holders()), func(a netip.AddrPort) bool { return a == n.advertise })
 }
 
-// Subscribe passes receive each message that another member publishes on topic,
+// Subscribe passes receive each message that another member sends on topic,
 // until cancel or [Node.Close] is called. Calls to receive may overlap, and may
-// come in any order. A panic in receive is logged.
+// come in any order. A panic in receive is logged. While 1,024 calls with
+// datagrams from [Node.SendTo] have not returned, receive misses further ones.
 func (n *Node) Subscribe(topic string, receive func(message []byte)) (cancel func()) {
-	s := &subscription{topic, receive}
+	s := &subscription{topic, receive, make(chan struct{}, maxUnfinished)}
 	n.topics.mu.Lock()
 	defer n.topics.mu.Unlock()
 	if !n.topics.closed {
@@ -49,16 +53,21 @@ func (n *Node) Subscribe(topic string, receive func(message []byte)) (cancel fun
 
 func (n *Node) deliver(topic string, message []byte) {
 	for _, s := range n.topics.subscribedTo(topic) {
-		// On a goroutine of its own, since a Goexit would end the one that reads the network.
-		if err := <-callback.Start("a subscriber", func() error { s.receive(bytes.Clone(message)); return nil }); err != nil {
-			n.config.Logger.Error("gossip: a subscriber panicked", "topic", topic, "panic", err)
-		}
+		n.call(s, message)
+	}
+}
+
+func (n *Node) call(s *subscription, message []byte) {
+	// On a goroutine of its own, since a Goexit would end the one that reads the network.
+	if err := <-callback.Start("a subscriber", func() error { s.receive(bytes.Clone(message)); return nil }); err != nil {
+		n.config.Logger.Error("gossip: a subscriber panicked", "topic", s.topic, "panic", err)
 	}
 }
 
 type subscription struct {
-	topic   string
-	receive func([]byte)
+	topic      string
+	receive    func([]byte)
+	unfinished chan struct{} // holds one for each datagram that receive is handling
 }
 
 type topics struct {

@@ -29,6 +29,9 @@ type roster struct {
 
 	mu      sync.Mutex
 	records map[string]record // by name
+	// These spare each message a pass over the records.
+	nextExpiry time.Time        // no record expires earlier; zero if none will
+	holding    []netip.AddrPort // the result of holders, or nil after a change
 }
 
 type record struct {
@@ -52,14 +55,28 @@ func newRoster(hold time.Duration) *roster {
 func (r *roster) lock() (now time.Time) {
 	r.mu.Lock()
 	now = time.Now()
+	if r.nextExpiry.IsZero() || r.nextExpiry.After(now) {
+		return now
+	}
 	maps.DeleteFunc(r.records, func(_ string, rec record) bool { return rec.status != alive && !rec.expires.After(now) })
+	r.nextExpiry, r.holding = time.Time{}, nil
+	for _, rec := range r.records {
+		r.watchExpiry(rec)
+	}
 	return now
+}
+
+func (r *roster) watchExpiry(rec record) {
+	if rec.status != alive && (r.nextExpiry.IsZero() || rec.expires.Before(r.nextExpiry)) {
+		r.nextExpiry = rec.expires
+	}
 }
 
 func (r *roster) put(name string, rec record) {
 	old, known := r.records[name]
 	if old.status != left && (known || len(r.records) < maxRecords) {
-		r.records[name] = rec
+		r.records[name], r.holding = rec, nil
+		r.watchExpiry(rec)
 	}
 }
 
@@ -117,6 +134,21 @@ func (r *roster) merge(shared map[string]sharedRecord) {
 func (r *roster) addresses(states ...status) []netip.AddrPort {
 	r.lock()
 	defer r.mu.Unlock()
+	return r.addressesLocked(states...)
+}
+
+// holders returns the addresses that hold a share, sorted. Callers share the
+// slice, and must not change it.
+func (r *roster) holders() []netip.AddrPort {
+	r.lock()
+	defer r.mu.Unlock()
+	if r.holding == nil {
+		r.holding = r.addressesLocked(alive, silent)
+	}
+	return r.holding
+}
+
+func (r *roster) addressesLocked(states ...status) []netip.AddrPort {
 	var addrs []netip.AddrPort
 	for _, rec := range r.records {
 		if slices.Contains(states, rec.status) {
@@ -127,7 +159,7 @@ func (r *roster) addresses(states ...status) []netip.AddrPort {
 }
 
 func (r *roster) fleet(self netip.AddrPort) (sluice.Fleet, error) {
-	holders := r.addresses(alive, silent)
+	holders := r.holders()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.records) >= maxRecords {

@@ -47,6 +47,19 @@ func TestHoldEndsOnTimeHoweverOftenItIsPassedOn(t *testing.T) {
 	})
 }
 
+func TestEachHoldEndsAtItsOwnTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRoster(time.Minute)
+		r.merge(map[string]sharedRecord{"a": {addrA, silent, time.Minute}})
+		r.merge(map[string]sharedRecord{"b": {addrB, silent, time.Second}})
+		assert.Equal(t, []netip.AddrPort{addrA, addrB}, r.holders())
+		time.Sleep(time.Second)
+		assert.Equal(t, []netip.AddrPort{addrA}, r.holders())
+		time.Sleep(time.Minute)
+		assert.Empty(t, r.holders())
+	})
+}
+
 func TestSilentMemberThatReturnsIsKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := rosterOfB(true)

@@ -14,6 +14,9 @@ type packet struct {
 	Version int                     `json:"v"`
 	Roster  map[string]sharedRecord `json:"roster,omitempty"`
 	Notes   []note                  `json:"notes,omitempty"`
+	// Datagram marks a packet sent over UDP, since memberlist does not say how one
+	// came. A node that does not know the field reads the packet all the same.
+	Datagram bool `json:"datagram,omitempty"`
 }
 
 // A note is a published message, or the farewell of the member named by Left.
@@ -30,10 +33,19 @@ func (p packet) encode() []byte {
 }
 
 func (n *Node) send(to netip.AddrPort, notes []note) {
-	member := memberlist.Node{Addr: to.Addr().AsSlice(), Port: to.Port()}
-	if err := n.list.SendReliable(&member, packet{Notes: notes}.encode()); err != nil {
+	if err := n.list.SendReliable(memberAt(to), packet{Notes: notes}.encode()); err != nil {
 		n.config.Logger.Debug("gossip: messages were not delivered", "to", to, "count", len(notes), "err", err)
 	}
+}
+
+func (n *Node) sendDatagram(to netip.AddrPort, data []byte) {
+	if err := n.list.SendBestEffort(memberAt(to), data); err != nil {
+		n.config.Logger.Debug("gossip: a datagram was not sent", "to", to, "err", err)
+	}
+}
+
+func memberAt(addr netip.AddrPort) *memberlist.Node {
+	return &memberlist.Node{Addr: addr.Addr().AsSlice(), Port: addr.Port()}
 }
 
 func (n *Node) receive(data []byte) {
@@ -46,9 +58,12 @@ func (n *Node) receive(data []byte) {
 		n.roster.merge(p.Roster)
 	}
 	for _, note := range p.Notes {
-		if note.Left != "" {
+		switch {
+		case note.Left != "":
 			n.roster.markLeft(note.Left)
-		} else {
+		case p.Datagram:
+			n.deliverDatagram(string(note.Topic), note.Message)
+		default:
 			n.deliver(string(note.Topic), note.Message)
 		}
 	}
