@@ -242,6 +242,21 @@ func TestAllowBorrowsForItsNextCalls(t *testing.T) {
 	})
 }
 
+// A loan that is only hoped for is always about to come, so a queue that went by it would spin.
+func TestRetryAfterDoesNotCountOnLoans(t *testing.T) {
+	inSharingFleet(t, func(t *testing.T, f *sharingFleet) {
+		var waiters sync.WaitGroup
+		defer waiters.Wait()
+		for range 12 {
+			waiters.Go(func() { _ = f.guards[0].Wait(t.Context(), sluice.Call{}) })
+			synctest.Wait()
+			ok, retryAfter := f.guards[0].Allow(sluice.Call{})
+			require.False(t, ok)
+			require.GreaterOrEqual(t, retryAfter, 50*time.Millisecond, "one interval of its own share")
+		}
+	})
+}
+
 func TestALendersOwnCallsAreServedInTime(t *testing.T) {
 	inSharingFleet(t, func(t *testing.T, f *sharingFleet) {
 		ok, _ := f.guards[1].Allow(sluice.Call{})

@@ -187,11 +187,9 @@ func (l *Limiter) refuseLateLocked(now meter.Now, f *forecast, r *Request) Refus
 // tooLate is the refusal of a call that cannot wait for f.
 func (f *forecast) tooLate(now meter.Now) Refusal {
 	why := f.Bottleneck.(gate).refusal(now)
-	switch {
-	case f.At > now.Mono:
-		why.RetryAfter = f.At - now.Mono
-	case f.Likely > now.Mono && why.Cause != NoSlot:
-		why.RetryAfter = min(f.Likely-now.Mono, guessedWait)
+	// At alone will not do: if it counts on loans, it may stay a moment ahead for ever.
+	if f.At > now.Mono || f.Likely > now.Mono && why.Cause != NoSlot {
+		why.RetryAfter = max(f.At-now.Mono, min(f.Likely-now.Mono, guessedWait))
 	}
 	return why
 }
