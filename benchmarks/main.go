@@ -3,6 +3,7 @@
 //	go run .                 # everything
 //	go run . -run cost       # cost per call, in real time: use an idle machine
 //	go run . -run outcome    # behaviour against a provider, in virtual time
+//	go run . -run fleet      # real processes over gossip and over Redis: needs redis-server
 //	go run . -run cost/do    # one table
 //	go run . -quick          # checks that it all runs; the figures are rough
 package main
@@ -26,11 +27,12 @@ type effort struct {
 	rounds int           // samples of each side's cost
 	sample time.Duration // the length of each
 	seeds  int           // runs of each scenario
+	fleet  fleetEffort
 }
 
 var (
-	full  = effort{rounds: 31, sample: 50 * time.Millisecond, seeds: 21}
-	quick = effort{rounds: 1, sample: time.Millisecond, seeds: 1}
+	full  = effort{rounds: 31, sample: 50 * time.Millisecond, seeds: 21, fleet: fullFleet}
+	quick = effort{rounds: 1, sample: time.Millisecond, seeds: 1, fleet: quickFleet}
 )
 
 // A part is one table of the report.
@@ -40,13 +42,14 @@ type part struct {
 }
 
 func parts(prefix string) []part {
-	return slices.DeleteFunc(slices.Concat(costParts(), outcomeParts()), func(p part) bool {
+	return slices.DeleteFunc(slices.Concat(costParts(), outcomeParts(), fleetParts()), func(p part) bool {
 		return !strings.HasPrefix(p.name, prefix)
 	})
 }
 
 func main() {
 	log.SetFlags(0)
+	becomeMemberIfAsked()
 	var names []string
 	for _, p := range parts("") {
 		names = append(names, p.name)
@@ -86,7 +89,7 @@ func peerVersions() string {
 	var versions []string
 	if info, ok := debug.ReadBuildInfo(); ok {
 		for _, dep := range info.Deps {
-			for _, peer := range []string{"x/time", "ratelimit", "failsafe-go", "gobreaker", "backoff", "sturdyc", "otter"} {
+			for _, peer := range []string{"x/time", "ratelimit", "failsafe-go", "gobreaker", "backoff", "sturdyc", "otter", "redis_rate", "go-redis/v9", "memberlist"} {
 				if strings.Contains(dep.Path, peer) {
 					versions = append(versions, peer+" "+dep.Version)
 				}

@@ -50,12 +50,20 @@ func race(t *testing.T, e effort, title, method string, heats []heat) table {
 			for c := range cpuCounts {
 				ratio := median(nanos[0][c]) / median(nanos[r][c])
 				worst = max(worst, ratio)
-				row = append(row, fmt.Sprintf("%.0f", median(nanos[r][c])), fmt.Sprintf("%.2f", ratio))
+				row = append(row, fmt.Sprintf("%.0f", median(nanos[r][c])), formatRatio(ratio))
 			}
 			result.rows = append(result.rows, append(row, fmt.Sprintf("%.1f", median(allocs[r])), judge(worst, side.target)))
 		}
 	}
 	return result
+}
+
+// formatRatio keeps a very small ratio from printing as zero.
+func formatRatio(ratio float64) string {
+	if ratio < 0.02 {
+		return fmt.Sprintf("%.4f", ratio)
+	}
+	return fmt.Sprintf("%.2f", ratio)
 }
 
 func judge(ratio, target float64) string {

@@ -12,9 +12,13 @@ type table struct {
 	title, method string
 	header        []string
 	rows          [][]string
+	skipped       string // why nothing was measured, if so
 }
 
 func (t table) String() string {
+	if t.skipped != "" {
+		return fmt.Sprintf("### %s\n\nSkipped: %s.\n", t.title, t.skipped)
+	}
 	var b strings.Builder
 	fmt.Fprintf(&b, "### %s\n\n%s\n\n", t.title, t.method)
 	for _, row := range slices.Concat([][]string{t.header, slices.Repeat([]string{"---"}, len(t.header))}, t.rows) {
