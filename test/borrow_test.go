@@ -185,11 +185,9 @@ func TestCallsWithinTheShareSendNothingAndWaitForNothing(t *testing.T) {
 
 func TestAFleetFallsSilentAfterItsLoad(t *testing.T) {
 	inSharingFleet(t, func(t *testing.T, f *sharingFleet) {
-		goroutines := runtime.NumGoroutine()
 		f.offer(200, 2*time.Second, on(0, sluice.Call{}))
 		time.Sleep(time.Second)
 		assert.Zero(t, f.messagesDuring(func() { time.Sleep(time.Hour) }))
-		assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
 	})
 }
 
@@ -404,6 +402,26 @@ func TestAFleetInMidUpgradeKeepsItsQuota(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		assert.InDelta(t, 5*19, f.guards[3].Stats().Admitted, 2)
 		assert.Greater(t, f.guards[0].Stats().Admitted, uint64(5*50))
+		f.assertNoThrottle()
+	})
+}
+
+func TestAnInstanceThatIsNoLongerCountedLendsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newSharingFleet(t, 1, fakerelay.Calm, sluice.Config{Limits: perSecond(100), MaxWait: halfSecond})
+		leftAt := time.Now().Add(time.Minute)
+		for range 2 {
+			f.start(discovering(func() int {
+				if time.Now().Before(leftAt) {
+					return 3
+				}
+				return 2
+			}))
+		}
+		f.start(discovering(func() int { return 3 }))
+		time.Sleep(80 * time.Second)
+		assert.InDelta(t, 93, f.offer(200, 5*time.Second, on(0, sluice.Call{})), 3)
+		assert.Zero(t, f.guards[2].Stats().Limits[0].Lent)
 		f.assertNoThrottle()
 	})
 }

@@ -80,6 +80,12 @@ func (f *sharingFleet) startAll(changes ...func(*sluice.Config)) *sharingFleet {
 	return f
 }
 
+func discovering(size func() int) func(*sluice.Config) {
+	return func(c *sluice.Config) {
+		c.Partition.Discover = func(context.Context) (sluice.Fleet, error) { return sluice.Fleet{Size: size()}, nil }
+	}
+}
+
 func (f *sharingFleet) cut(g *sluice.Guard, cut bool) {
 	f.network.Cut(g.Relay().(*fakerelay.Port), cut)
 }

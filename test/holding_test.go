@@ -1,10 +1,12 @@
 package test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -151,6 +153,37 @@ func TestTokensOfAMonthAreGivenAndRefunded(t *testing.T) {
 	})
 }
 
+func TestCallsWaitToSeeWhatOpenEstimatesLeaveOfAHolding(t *testing.T) {
+	config := daily(1000)
+	config.Limits[0].Unit = sluice.Tokens
+	inHoldingFleet(t, config, func(t *testing.T, f *sharingFleet) {
+		var calls sync.WaitGroup
+		for range 3 {
+			calls.Go(func() {
+				assert.NoError(t, do(t.Context(), f.guards[0], sluice.Call{Units: sluice.Units{OutputTokens: 600}}, func(ctx context.Context) error {
+					time.Sleep(3 * time.Second)
+					sluice.Correct(ctx, sluice.Units{OutputTokens: 10})
+					return nil
+				}))
+			})
+			time.Sleep(100 * time.Millisecond)
+		}
+		calls.Wait()
+	})
+}
+
+func TestAKeyThatHoldsUnitsIsChosenOverOneThatMustAsk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		keys := []sluice.Key{{Name: "small", Limits: daily(30).Limits}, {Name: "large", Limits: daily(30_000).Limits}}
+		g := newSharingFleet(t, 3, fakerelay.Calm, sluice.Config{Keys: keys}).startAll().guards[0]
+		for i := range 100 {
+			require.NoError(t, do(t.Context(), g, sluice.Call{MaxWait: sluice.NoWait}, succeed), i)
+			time.Sleep(5 * time.Second)
+		}
+		assert.Greater(t, g.Stats().Keys[0].Admitted, uint64(20), "the small key is given more too")
+	})
+}
+
 func TestOnlyCriticalCallsAreGivenTheReserve(t *testing.T) {
 	config := daily(3000)
 	config.Limits[0].Reserve = 0.1
@@ -232,6 +265,45 @@ func TestNoGiftLeavesBeforeItIsWritten(t *testing.T) {
 	})
 }
 
+func TestAGiftIsWrittenAgainAfterAFailure(t *testing.T) {
+	for role, name := range []string{"giver", "receiver"} {
+		synctest.Test(t, func(t *testing.T) {
+			f, disks := newSharingFleet(t, 2, fakerelay.Calm, daily(2000)), []*fakestore.Store{fakestore.New(), fakestore.New()}
+			for _, disk := range disks {
+				f.start(withStore(disk))
+			}
+			sleepPastMidnight()
+			var failed atomic.Bool
+			disks[role].OnWrite(func() error {
+				if lent, borrowed, _ := f.traded(); []uint64{lent, borrowed}[role] > 0 && !failed.Swap(true) {
+					return errors.New("disk full")
+				}
+				return nil
+			})
+			f.guards[1].Allow(sluice.Call{Cost: 1500})
+			time.Sleep(halfSecond)
+			require.True(t, failed.Load(), name)
+			f.kill(f.guards[1-role])
+			time.Sleep(time.Minute)
+			assert.Equal(t, []int{500, 1500}[role], f.drain(f.guards[role], sluice.Call{}), name)
+		})
+	}
+}
+
+func TestAnHeirWithNoRoomForTheAccountsTakesNothing(t *testing.T) {
+	config := daily(30)
+	config.Limits[0].By, config.MaxScopes = sluice.ByAccount, 10
+	synctest.Test(t, func(t *testing.T) {
+		f := newSharingFleet(t, 2, fakerelay.Calm, config).startAll()
+		for i := range 16 {
+			f.spend(f.guards[i%2], 1, sluice.Call{Account: fmt.Sprint("shop ", i)})
+		}
+		require.NoError(t, f.guards[1].Close())
+		time.Sleep(time.Second)
+		assert.Equal(t, 15, f.drain(f.guards[0], sluice.Call{Account: "shop 1"}), "its own share")
+	})
+}
+
 func TestAFleetWithStoresKeepsItsDayThroughAShutdown(t *testing.T) {
 	var disks []*fakestore.Store
 	inHoldingFleet(t, daily(3000), func(t *testing.T, f *sharingFleet) {
@@ -266,6 +338,23 @@ func TestTurningBorrowOnKeepsTheSharesThatStoresRecord(t *testing.T) {
 	}, func(c *sluice.Config) {
 		disks = append(disks, fakestore.New())
 		c.Store, c.Partition.Borrow = disks[len(disks)-1], false
+	})
+}
+
+func TestTurningBorrowOffForgetsNoSpending(t *testing.T) {
+	var disks []*fakestore.Store
+	inHoldingFleet(t, daily(3000), func(t *testing.T, f *sharingFleet) {
+		for _, g := range f.guards {
+			f.spend(g, 800, sluice.Call{})
+		}
+		f.config.Partition.Borrow = false
+		for i, old := range f.guards {
+			require.NoError(t, old.Close())
+			assert.LessOrEqual(t, f.drain(f.start(withStore(disks[i])), sluice.Call{}), 200)
+		}
+	}, func(c *sluice.Config) {
+		disks = append(disks, fakestore.New())
+		c.Store = disks[len(disks)-1]
 	})
 }
 
@@ -310,6 +399,41 @@ func TestAStarterThatHearsNobodyHoldsNothingUntilMidnight(t *testing.T) {
 	})
 }
 
+func TestAStarterThatCountsOnlyItselfKeepsToTheFloor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newSharingFleet(t, 3, fakerelay.Calm, daily(3000))
+		assert.Zero(t, f.drain(f.start(discovering(func() int { return 1 })), sluice.Call{}))
+	})
+}
+
+// A tappedRelay shows what its instance says.
+type tappedRelay struct {
+	sluice.Relay
+	said func(message []byte)
+}
+
+func (r tappedRelay) Publish(topic string, message []byte) {
+	r.Relay.Publish(topic, message)
+	r.said(message)
+}
+
+func TestAnInstanceThatIsSplittingTheDayFinishesBeforeItCloses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, takers := newSharingFleet(t, 3, fakerelay.Calm, daily(3000)), make(chan int, 100)
+		for i := range 3 {
+			f.start(func(c *sluice.Config) {
+				c.Partition.Relay = tappedRelay{c.Partition.Relay, func(message []byte) {
+					if bytes.Contains(message, []byte(`"taker"`)) {
+						takers <- i
+					}
+				}}
+			})
+		}
+		require.NoError(t, f.guards[<-takers].Close())
+		assert.Equal(t, 3000, f.drain(f.start(), sluice.Call{}))
+	})
+}
+
 func TestLatecomersGetTheSharesThatNobodyClaimed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newSharingFleet(t, 5, fakerelay.Calm, daily(5000))
@@ -339,16 +463,35 @@ func TestAHoldingFollowsAChangeOfQuota(t *testing.T) {
 	}
 }
 
-func TestADeployThatChangesTheQuotaDoesNotStartTheDayAfresh(t *testing.T) {
-	inHoldingFleet(t, daily(3000), func(t *testing.T, f *sharingFleet) {
-		f.spend(f.guards[0], 900, sluice.Call{})
-		f.provider.SetQuota("day", 6000)
-		f.config.Limits = daily(6000).Limits
-		for _, old := range f.guards {
-			require.NoError(t, old.Close())
-			f.start()
-			time.Sleep(time.Minute)
+func TestANewAccountIsServedAfterAChangeOfLocation(t *testing.T) {
+	config := daily(3000)
+	config.Limits[0].By = sluice.ByAccount
+	inHoldingFleet(t, config, func(t *testing.T, f *sharingFleet) {
+		for _, g := range f.guards {
+			s := g.Settings()
+			s.Limits[0].Location = time.FixedZone("Beijing", 8*3600)
+			require.NoError(t, g.Update(s))
 		}
-		assert.Equal(t, 5100, f.drain(f.guards[5], sluice.Call{}))
+		assert.Equal(t, 3000, f.drain(f.guards[0], sluice.Call{Account: "new"}))
 	})
+}
+
+func TestADeployThatChangesTheLimitDoesNotStartTheDayAfresh(t *testing.T) {
+	for _, next := range []sluice.Limit{
+		{Name: "day", Quota: 6000, Kind: sluice.Daily},
+		{Name: "day", Quota: 3000, Kind: sluice.Daily, Endpoints: []string{"search", "order"}},
+	} {
+		inHoldingFleet(t, daily(3000), func(t *testing.T, f *sharingFleet) {
+			call := sluice.Call{Endpoint: "order"}
+			f.spend(f.guards[0], 900, call)
+			f.provider.SetQuota("day", next.Quota)
+			f.config.Limits = []sluice.Limit{next}
+			for _, old := range f.guards {
+				require.NoError(t, old.Close())
+				f.start()
+				time.Sleep(time.Minute)
+			}
+			assert.Equal(t, next.Quota-900, f.drain(f.guards[5], call))
+		})
+	}
 }

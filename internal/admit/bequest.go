@@ -66,6 +66,10 @@ func (l *Limiter) bequeathLocked(now meter.Now) (busy bool) {
 		if h == nil {
 			continue
 		}
+		if h.call.Taking() { // its backers will back no other
+			l.stepRollLocked(now, h)
+			busy = true
+		}
 		if period, sure := h.period(now); h.will == nil && sure && x.peers.Present(now.Mono) > 0 && h.hasAny(now) {
 			h.will = &will{heardAt: now.Mono, period: period}
 		}
@@ -196,22 +200,23 @@ func (l *Limiter) inheritLocked(now meter.Now, e *estate, base int64) {
 	if h == nil {
 		return
 	}
-	from, to := e.period.Quota, h.quota
+	from, to, gates := e.period.Quota, h.quota, make([]*quotaGate, len(e.entries))
 	for i, entry := range e.entries {
-		var g *quotaGate
 		if h.limit.hasSubject(entry.Subject) {
-			g = l.meters.gateFor(now, h.limit, entry.Subject)
+			gates[i] = l.meters.gateFor(now, h.limit, entry.Subject)
 		}
-		if g == nil || !g.isIn(now, e.period) { // without it, the base would be more than is left
-			for _, done := range e.entries[:i] {
-				l.meters.gateFor(now, h.limit, done.Subject).Move(now, -done.Units)
-			}
+		if gates[i] == nil || !gates[i].isIn(now, e.period) { // without it, the base would be more than is left
 			return
 		}
-		if entry.Units > 0 && to < from {
-			e.entries[i].Units = rescale(min(entry.Units, from), from, to)
+		gates[i].tabs++ // or it could be forgotten to make room for the next
+		defer func() { gates[i].tabs-- }()
+	}
+	for i, g := range gates {
+		units := e.entries[i].Units
+		if units > 0 && to < from {
+			units = rescale(min(units, from), from, to)
 		}
-		g.Move(now, e.entries[i].Units)
+		g.Move(now, units)
 		g.record(now) // in the same write as the base
 	}
 	for w := range x.wants.All {

@@ -90,12 +90,22 @@ func (g *quotaGate) lenders(now meter.Now, cost int64) int {
 }
 
 // Hopes implements line.Hopeful.
-func (g *quotaGate) Hopes(now meter.Now, cost int64) bool { return g.lenders(now, cost) > 0 }
+func (g *quotaGate) Hopes(now meter.Now, cost int64) bool {
+	return g.trade != nil && (g.limit.holding != nil || g.lenders(now, cost) > 0)
+}
 
 // Outlook implements line.Hopeful.
 func (g *quotaGate) Outlook(now meter.Now, cost, ahead int64, priority int) (soonest, likely time.Duration) {
 	likely = g.ReadyAt(now, cost, ahead, priority)
-	return min(likely, g.soonestLent(now, cost, ahead)), likely
+	return g.withPeers(now, cost, ahead, likely, likely)
+}
+
+// withPeers adds to an outlook what other instances may lend or give.
+func (g *quotaGate) withPeers(now meter.Now, cost, ahead int64, soonest, likely time.Duration) (_, _ time.Duration) {
+	if g.limit.holding != nil && likely == meter.Never {
+		return now.Mono, now.Mono + guessedWait
+	}
+	return min(soonest, g.soonestLent(now, cost, ahead)), likely
 }
 
 // soonestLent is when cost could pass if every lender were idle.
@@ -219,7 +229,7 @@ func (l *Limiter) shortOnRouteLocked(now meter.Now, w *want, k *key, r *Request,
 }
 
 func (x *exchange) askForLoans(now meter.Now, c *contact, parts []askedPart, calls [line.Priorities]int64) {
-	ask := &peer.Ask{Nonce: newNonce(), Calls: calls, Hold: c.peer.Hold()}
+	ask := &peer.Ask{Nonce: newNonce(), Calls: calls, Hold: c.peer.Hold(), Fleet: x.fleetSize()}
 	for _, p := range parts {
 		g := p.want.gate
 		p.want.awaited += calls[0] * p.cost

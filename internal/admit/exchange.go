@@ -188,9 +188,11 @@ func (x *exchange) farewell(now meter.Now, from *peer.Peer) {
 }
 
 // missing is the number of the fleet's other instances that are not among the live peers.
-func (x *exchange) missing(live int) int {
+func (x *exchange) missing(live int) int { return max(0, int(x.fleetSize())-1-live) }
+
+func (x *exchange) fleetSize() int64 {
 	size, _, _ := x.limiter.meters.fleet.view.Latest()
-	return max(0, int(size)-1-live)
+	return size
 }
 
 // callMissing says hello if it is time to, and returns when it next will be.
@@ -229,6 +231,7 @@ func (x *exchange) ring() {
 	if !l.closed {
 		faults = l.callRollsLocked(now)
 		l.pursueWantsLocked(now)
+		x.wakeBy(now, l.leases.resume(now))
 		l.dispatchLocked(now)
 	}
 	l.mu.Unlock()

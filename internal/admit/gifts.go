@@ -189,7 +189,6 @@ func (l *Limiter) giveLocked(now meter.Now, to *peer.Peer, plea *peer.Plea) (und
 			x.send(to, peer.Message{Answer: &old.answer})
 		} else {
 			x.send(to, peer.Message{}) // so that a slow disk is not taken for a dead peer
-			old.gate.record(now)
 		}
 		return true
 	}
@@ -199,7 +198,9 @@ func (l *Limiter) giveLocked(now meter.Now, to *peer.Peer, plea *peer.Plea) (und
 	gift := &gift{to: to, answer: peer.Answer{Nonce: plea.Nonce, Busy: true}}
 	h := x.holdingOf(now, &plea.Period)
 	understood = h != nil && h.quota == plea.Quota && h.limit.hasSubject(plea.Subject)
-	if understood && l.leases.err == nil && len(x.unpaid) < maxOpen {
+	if understood && l.leases.err != nil {
+		h.record(now) // to find out when the store works again
+	} else if understood && len(x.unpaid) < maxOpen {
 		if g := l.meters.gateFor(now, h.limit, plea.Subject); g != nil && g.isIn(now, plea.Period) {
 			gift.gate, gift.answer.Gift, gift.answer.Busy = g, l.sparesLocked(now, g, plea), false
 		}

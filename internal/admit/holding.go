@@ -189,8 +189,11 @@ func (l *Limiter) callRollsLocked(now meter.Now) (faults []error) {
 
 func (l *Limiter) stepRollLocked(now meter.Now, h *holding) {
 	x, view, free := l.meters.exchange, &l.meters.fleet.view, h.call.Free()
-	size, _, _ := view.Latest()
-	move := h.call.Step(now.Mono, rollcall.Fleet{Size: int(size), Running: int(view.Running())}, h.base)
+	var size int
+	if view.ReadyAt() != meter.Never {
+		size = int(x.fleetSize())
+	}
+	move := h.call.Step(now.Mono, size, h.base)
 	if move.Taken > 0 {
 		l.gainLocked(now, h, move.Taken)
 	} else if h.call.Free() != free {

@@ -90,6 +90,9 @@ func (m *limit) restore(now meter.Now, saved map[uint64]ledger.Record) {
 		case subject == ledger.Blanket:
 			m.records.inherited, m.records.lastSpent, m.records.blanket.stored = record.Lease, record.LastSpent(now), true
 		case (subject == 0) == (m.subjects == nil):
+			if m.exchange == nil { // with a share of its own again, gifts would come on top
+				record.Received = 0
+			}
 			g := m.newGate(now, subject)
 			g.Restore(now, record.State, record.Lease)
 			g.ownLease().stored = true

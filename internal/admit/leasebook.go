@@ -109,6 +109,21 @@ func (b *leaseBook) insist(now meter.Now, e *lease) write {
 	return b.begun + 1
 }
 
+// resume writes what was insisted on and has not been written, since no call may come to ask
+// for it. If the last failure is too recent, it returns when to try.
+func (b *leaseBook) resume(now meter.Now) time.Duration {
+	if now.Mono < b.retryAt {
+		return b.retryAt
+	}
+	for _, e := range b.owed {
+		b.insist(now, e)
+	}
+	if b.owed = nil; len(b.queue) > 0 {
+		b.serveSoon()
+	}
+	return meter.Never
+}
+
 func (b *leaseBook) serveSoon() {
 	if !b.serving {
 		b.serving = true
@@ -194,7 +209,9 @@ func (l *Limiter) endWrite(leases []*lease, err error) {
 		}
 	}
 	if x := l.meters.exchange; x != nil {
-		x.sendPaid()
+		if x.sendPaid(); err != nil {
+			x.wakeBy(now, b.retryAt)
+		}
 	}
 	l.wakeLeasesLocked(leases)
 }

@@ -47,7 +47,8 @@ func (l *Limiter) lendLocked(now meter.Now, to *peer.Peer, ask *peer.Ask) (under
 			return true
 		}
 	}
-	if l.closed || now.Mono < l.meters.fleet.view.ReadyAt() {
+	// A peer that counts fewer may have left this instance out, and be about to take its share.
+	if l.closed || now.Mono < l.meters.fleet.view.ReadyAt() || ask.Fleet < x.fleetSize() {
 		return true
 	}
 	calls := ask.Calls[0]

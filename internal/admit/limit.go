@@ -150,7 +150,7 @@ func (g *quotaGate) ReadyAt(now meter.Now, cost, ahead int64, priority int) (at 
 	switch {
 	case g.trade == nil:
 		at = g.Meter.ReadyAt(now, cost, ahead)
-	case g.limit.holding != nil && cost > g.Spendable(now, priority == Critical):
+	case g.limit.holding != nil && cost+min(ahead, 0) > g.Spendable(now, priority == Critical):
 		return meter.Never // it waits for a gift
 	case g.trade.want == nil:
 		at = g.Meter.ReadyAt(now, cost, ahead)
@@ -209,9 +209,5 @@ func (g *quotaGate) refund(now meter.Now, p *grant) {
 }
 
 func (g *quotaGate) refusal(meter.Now) Refusal {
-	why := Refusal{Cause: Limited, Scope: g.limit.scope(), Limit: g.limit.name.Limit}
-	if g.limit.holding != nil {
-		why.RetryAfter = guessedWait
-	}
-	return why
+	return Refusal{Cause: Limited, Scope: g.limit.scope(), Limit: g.limit.name.Limit}
 }

@@ -109,13 +109,13 @@ func (ms *meters) open(now meter.Now, m *limit, saved map[uint64]ledger.Record) 
 	}
 }
 
-// hashTerms is the same on two instances only if they count the same thing under m. The
-// messages about a day or month carry its quota beside this.
+// hashTerms is the same on two instances only if they count the same thing under m. A day or
+// month stays the same one through a change of quota or endpoints, or it would start afresh.
 func (m *limit) hashTerms() uint64 {
-	q := m.quota
+	q, endpoints := m.quota, m.endpoints
 	if q.Kind.Calendar() {
-		q.Units = 0
+		q.Units, endpoints = 0, nil
 	}
 	return ledger.Subject("", fmt.Sprintf("%q %q %d %d %d %d %d %t %t %q",
-		m.name.Key, m.name.Limit, q.Kind, q.Units, q.Burst, q.Per, m.unit, m.byAccount, m.byEndpoint, m.endpoints))
+		m.name.Key, m.name.Limit, q.Kind, q.Units, q.Burst, q.Per, m.unit, m.byAccount, m.byEndpoint, endpoints))
 }

@@ -85,7 +85,9 @@ func (m *limit) newGate(now meter.Now, subject uint64) *quotaGate {
 	if m.exchange != nil {
 		g.trade = &trade{tradedAt: -meter.Horizon}
 	}
-	g.followRule(now)
+	if g.followRule(now); m.holding != nil {
+		g.JoinPeriod(now, &m.holding.calendar)
+	}
 	if s := m.subjects; s == nil {
 		m.sole = g
 	} else {

@@ -83,7 +83,7 @@ func (g estimateGate) Outlook(now meter.Now, cost, ahead int64, priority int) (s
 	if g.limit.quota.Kind.Calendar() {
 		ahead = 0 // they cannot delay it, and its turn will tell whether they have left enough
 	}
-	return min(g.ReadyAt(now, cost, -g.openUnits, priority), g.soonestLent(now, cost, ahead-g.openUnits)), g.ReadyAt(now, cost, ahead, priority)
+	return g.withPeers(now, cost, ahead-g.openUnits, g.ReadyAt(now, cost, -g.openUnits, priority), g.ReadyAt(now, cost, ahead, priority))
 }
 
 func (g estimateGate) refusal(now meter.Now) Refusal {

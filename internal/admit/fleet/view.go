@@ -140,14 +140,6 @@ func (v *View) Settle() time.Duration { return v.settle }
 // Reported is the size that discovery last gave, or zero if it has given none.
 func (v *View) Reported() int64 { return v.reported.size }
 
-// Running is the most instances that may be running, or zero if that is not yet known.
-func (v *View) Running() int64 {
-	if v.discovered {
-		return v.reported.size
-	}
-	return v.current.size
-}
-
 // Latest returns the latest size and rank, and whether discovery is failing.
 func (v *View) Latest() (size, rank int64, failing bool) {
 	return v.current.size, v.current.rank, v.failing

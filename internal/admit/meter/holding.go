@@ -30,6 +30,13 @@ func (m *Meter) Period(now Now) (end int64, sure bool) {
 	return m.calendar.end, m.calendar.sure(now)
 }
 
+// JoinPeriod puts a new calendar in the period of one that is never charged. That is not
+// the period that its rule would give if the Location has changed.
+func (m *Meter) JoinPeriod(now Now, of *Meter) {
+	of.Period(now)
+	*m.calendar = *of.calendar
+}
+
 // Held is all that a calendar may spend in its period, what it has spent included.
 func (m *Meter) Held(now Now) int64 { return m.Moved(now) + m.base() }
 

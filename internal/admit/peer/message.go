@@ -67,6 +67,8 @@ type Ask struct {
 	Calls [line.Priorities]int64 `json:"calls"`
 	// Hold is how long each loan must last.
 	Hold time.Duration `json:"hold"`
+	// Fleet is the number of instances that the sender counts.
+	Fleet int64 `json:"fleet"`
 }
 
 // A Part is a cost at one limit, which is named by a hash of its terms, for one subject.

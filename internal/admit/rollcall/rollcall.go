@@ -25,12 +25,6 @@ const (
 	lonelyGap = 100 * time.Millisecond
 )
 
-// A Fleet counts instances, this one included.
-type Fleet struct {
-	// Size is the number of shares, and Running the most instances that may be running now.
-	Size, Running int
-}
-
 // A Call is one instance's part in the roll call of one period.
 type Call struct {
 	self     peer.ID
@@ -77,6 +71,9 @@ func (c *Call) Free() int64 { return c.free }
 
 // Decided reports whether the call can bring this instance nothing more.
 func (c *Call) Decided() bool { return c.free == 0 && !c.awaiting }
+
+// Taking reports whether peers count on this instance to split the free units, and it still may.
+func (c *Call) Taking() bool { return c.taker == c.self && c.free > 0 && c.Running() }
 
 // Fresh reports whether nobody is known to hold any of the period.
 func (c *Call) Fresh() bool { return c.free == c.quota }
@@ -146,8 +143,8 @@ type Move struct {
 }
 
 // Step follows each Hear, and the time that is due. Holds is what this instance holds of
-// every subject. The zero Fleet is one whose size is not yet known.
-func (c *Call) Step(now time.Duration, fleet Fleet, holds int64) (move Move) {
+// every subject, and fleet the number of shares, or zero if that is not yet known.
+func (c *Call) Step(now time.Duration, fleet int, holds int64) (move Move) {
 	if !c.Running() {
 		return move
 	}
@@ -169,7 +166,7 @@ func (c *Call) Step(now time.Duration, fleet Fleet, holds int64) (move Move) {
 		move = c.take(backers)
 	}
 	switch age := now - c.began; {
-	case c.Decided() && fleet.Running > 0 && present >= fleet.Running, age >= c.patience+c.patience/4:
+	case c.Decided() && fleet > 0 && present >= fleet, age >= c.patience+c.patience/4:
 		c.speakAt = meter.Never
 	case now >= c.speakAt:
 		c.rounds++
@@ -187,16 +184,14 @@ func (c *Call) Step(now time.Duration, fleet Fleet, holds int64) (move Move) {
 
 // enough reports whether the word of that many instances settles what is free. A majority
 // does only for a fleet that starts afresh, which would otherwise be left with nothing.
-func (c *Call) enough(now time.Duration, instances int, fleet Fleet) bool {
+func (c *Call) enough(now time.Duration, instances, fleet int) bool {
 	switch age := now - c.began; {
-	case fleet.Running == 0, age < listenFor:
+	case fleet == 0, age < listenFor:
 		return false
-	case age < c.patience:
-		return instances >= fleet.Size
-	case c.Fresh():
-		return 2*instances > fleet.Running
+	case age >= c.patience && c.Fresh():
+		return 2*instances > fleet
 	}
-	return instances >= fleet.Running
+	return instances >= fleet
 }
 
 func (c *Call) take(backers []peer.ID) Move {

@@ -19,7 +19,7 @@ type member struct {
 
 // run returns what each member holds once the calls are over. They begin with the given
 // holdings and bounds, and hear each other when reaches says so.
-func run(fleet Fleet, holds, free []int64, reaches func(from, to int) bool) []int64 {
+func run(fleet int, holds, free []int64, reaches func(from, to int) bool) []int64 {
 	members := make([]*member, len(holds))
 	for i := range members {
 		members[i] = &member{New(peer.ID(i+1), quota, free[i], patience), holds[i]}
@@ -63,20 +63,19 @@ func TestWhoGetsTheFreeUnits(t *testing.T) {
 	everyone := func(int, int) bool { return true }
 	apart := func(from, to int) bool { return from < 2 == (to < 2) }
 	for name, row := range map[string]struct {
-		fleet             Fleet
+		fleet             int
 		holds, free, want units
 		reaches           func(from, to int) bool
 	}{
-		"a fresh fleet":                  {Fleet{3, 3}, units{0, 0, 0}, units{quota, quota, quota}, units{334, 333, 333}, everyone},
-		"a fresh majority":               {Fleet{3, 3}, units{0, 0}, units{quota, quota}, units{500, 500}, everyone},
-		"a fresh half":                   {Fleet{4, 4}, units{0, 0}, units{quota, quota}, units{0, 0}, everyone},
-		"alone, by discovery":            {Fleet{3, 1}, units{0}, units{quota}, units{quota}, everyone},
-		"before discovery":               {Fleet{1, 0}, units{0}, units{quota}, units{0}, everyone},
-		"a split":                        {Fleet{5, 5}, units{0, 0, 0, 0, 0}, units{quota, quota, quota, quota, quota}, units{0, 0, 334, 333, 333}, apart},
-		"one who knows better":           {Fleet{3, 3}, units{0, 0, 0}, units{quota, quota, 0}, units{0, 0, 0}, everyone},
-		"unclaimed shares":               {Fleet{2, 2}, units{500, 0}, units{500, quota}, units{750, 250}, everyone},
-		"unclaimed, but not all answer":  {Fleet{4, 4}, units{250, 250, 0}, units{500, 500, quota}, units{250, 250, 0}, everyone},
-		"holders who had not met before": {Fleet{2, 2}, units{500, 500}, units{500, 500}, units{500, 500}, everyone},
+		"a fresh fleet":                  {3, units{0, 0, 0}, units{quota, quota, quota}, units{334, 333, 333}, everyone},
+		"a fresh majority":               {3, units{0, 0}, units{quota, quota}, units{500, 500}, everyone},
+		"a fresh half":                   {4, units{0, 0}, units{quota, quota}, units{0, 0}, everyone},
+		"before discovery":               {0, units{0}, units{quota}, units{0}, everyone},
+		"a split":                        {5, units{0, 0, 0, 0, 0}, units{quota, quota, quota, quota, quota}, units{0, 0, 334, 333, 333}, apart},
+		"one who knows better":           {3, units{0, 0, 0}, units{quota, quota, 0}, units{0, 0, 0}, everyone},
+		"unclaimed shares":               {2, units{500, 0}, units{500, quota}, units{750, 250}, everyone},
+		"unclaimed, but not all answer":  {4, units{250, 250, 0}, units{500, 500, quota}, units{250, 250, 0}, everyone},
+		"holders who had not met before": {2, units{500, 500}, units{500, 500}, units{500, 500}, everyone},
 	} {
 		assert.Equal(t, row.want, run(row.fleet, row.holds, row.free, row.reaches), name)
 	}
@@ -91,7 +90,7 @@ func TestNoLossLetsUnitsBeTakenTwice(t *testing.T) {
 			deaf[random.IntN(5)][random.IntN(5)] = true
 		}
 		var sum int64
-		for _, holds := range run(Fleet{5, 5}, make([]int64, 5), []int64{quota, quota, quota, quota, quota}, func(from, to int) bool {
+		for _, holds := range run(5, make([]int64, 5), []int64{quota, quota, quota, quota, quota}, func(from, to int) bool {
 			return !deaf[from][to] && random.IntN(2) == 0
 		}) {
 			sum += holds
