@@ -255,6 +255,69 @@ func TestRetryAfterDoesNotCountOnLoans(t *testing.T) {
 	})
 }
 
+// inHourlyFleet runs a test on five instances that may each spend an hour's 100 calls at once.
+func inHourlyFleet(t *testing.T, maxInFlight int, test func(*testing.T, *sharingFleet)) {
+	synctest.Test(t, func(t *testing.T) {
+		limits := []sluice.Limit{{Name: "hour", Quota: 500, Burst: 500, Per: time.Hour}}
+		f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: limits, MaxInFlight: maxInFlight, MaxWait: 10 * time.Minute}).startAll()
+		test(t, f)
+		f.assertNoThrottle()
+	})
+}
+
+func TestRetryAfterIsLongWhenEveryShareIsSpent(t *testing.T) {
+	inHourlyFleet(t, 0, func(t *testing.T, f *sharingFleet) {
+		for _, g := range f.guards {
+			f.spend(g, 100, sluice.Call{})
+		}
+		began := time.Now()
+		assert.Greater(t, errorOf(t, f.guards[0].Wait(t.Context(), sluice.Call{})).RetryAfter, 59*time.Minute)
+		assert.Less(t, time.Since(began), 100*time.Millisecond, "once the peers have answered")
+	})
+}
+
+func TestABurstIsLentOnlyToCallsThatWillUseIt(t *testing.T) {
+	type row struct {
+		maxInFlight, served int
+		load                func(*testing.T, *sharingFleet)
+	}
+	allowEvery := func(gap time.Duration) func(*testing.T, *sharingFleet) {
+		return func(_ *testing.T, f *sharingFleet) {
+			for range 1000 {
+				f.guards[0].Allow(sluice.Call{})
+				time.Sleep(gap)
+			}
+		}
+	}
+	for name, row := range map[string]row{
+		"a rare Allow":     {0, 100, allowEvery(200 * time.Millisecond)},
+		"a frequent Allow": {0, 450, allowEvery(5 * time.Millisecond)},
+		"one caller": {0, 400, func(_ *testing.T, f *sharingFleet) {
+			for range 400 {
+				f.spend(f.guards[0], 1, sluice.Call{})
+				time.Sleep(20 * time.Millisecond)
+			}
+		}},
+		"a backlog with one slot": {1, 400, func(t *testing.T, f *sharingFleet) {
+			var calls sync.WaitGroup
+			for range 400 {
+				calls.Go(func() {
+					_ = do(t.Context(), f.guards[0], sluice.Call{}, func(context.Context) error { time.Sleep(200 * time.Millisecond); return nil })
+				})
+			}
+			calls.Wait()
+		}},
+	} {
+		inHourlyFleet(t, row.maxInFlight, func(t *testing.T, f *sharingFleet) {
+			row.load(t, f)
+			time.Sleep(5 * time.Second)
+			_, _, wasted := f.traded()
+			assert.Less(t, int(wasted), 40, name)
+			assert.GreaterOrEqual(t, int(f.guards[0].Stats().Admitted), row.served, name)
+		})
+	}
+}
+
 func TestALendersOwnCallsAreServedInTime(t *testing.T) {
 	inSharingFleet(t, func(t *testing.T, f *sharingFleet) {
 		ok, _ := f.guards[1].Allow(sluice.Call{})

@@ -172,6 +172,42 @@ func TestCallsWaitToSeeWhatOpenEstimatesLeaveOfAHolding(t *testing.T) {
 	})
 }
 
+func TestARefusalIsBriefWhileAPeersEstimatesAreOpen(t *testing.T) {
+	config := daily(3000)
+	config.Limits[0].Unit = sluice.Tokens
+	inHoldingFleet(t, config, func(t *testing.T, f *sharingFleet) {
+		assert.NoError(t, do(t.Context(), f.guards[1], sluice.Call{Units: sluice.Units{OutputTokens: 900}}, func(ctx context.Context) error {
+			err := f.guards[0].Wait(t.Context(), sluice.Call{Units: sluice.Units{OutputTokens: 2500}})
+			assert.Equal(t, 5*time.Second, errorOf(t, err).RetryAfter)
+			return nil
+		}))
+	})
+}
+
+func TestCallsThatEachLackUnitsDoNotStarveOneAnother(t *testing.T) {
+	inHoldingFleet(t, daily(3000), func(t *testing.T, f *sharingFleet) {
+		var calls sync.WaitGroup
+		for _, g := range f.guards {
+			f.spend(g, 1, sluice.Call{Cost: 600})
+			calls.Go(func() { _ = send(t.Context(), g, f.provider, sluice.Call{Cost: 500}) })
+		}
+		calls.Wait()
+		assert.EqualValues(t, 2800, f.provider.Stats().Units)
+	})
+}
+
+func TestTheLastUnitsOfADayAreFound(t *testing.T) {
+	for gap := time.Duration(0); gap < 2*time.Millisecond; gap += 250 * time.Microsecond {
+		synctest.Test(t, func(t *testing.T) {
+			g, calls := newSharingFleet(t, 2, fakerelay.Calm, daily(300)).startAll().guards[0], 0
+			for ; g.Wait(t.Context(), sluice.Call{}) == nil; calls++ {
+				time.Sleep(gap)
+			}
+			assert.Equal(t, 300, calls, gap)
+		})
+	}
+}
+
 func TestAKeyThatHoldsUnitsIsChosenOverOneThatMustAsk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		keys := []sluice.Key{{Name: "small", Limits: daily(30).Limits}, {Name: "large", Limits: daily(30_000).Limits}}
@@ -403,6 +439,19 @@ func TestAStarterThatCountsOnlyItselfKeepsToTheFloor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newSharingFleet(t, 3, fakerelay.Calm, daily(3000))
 		assert.Zero(t, f.drain(f.start(discovering(func() int { return 1 })), sluice.Call{}))
+	})
+}
+
+func TestAStarterThatDiscoversOnlyItselfListensForSettle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, alone := newSharingFleet(t, 1, fakerelay.Calm, daily(3000)), discovering(func() int { return 1 })
+		old := f.start(alone)
+		assert.Equal(t, 3000, f.drain(old, sluice.Call{}))
+		f.cut(old, true)
+		newcomer := f.start(alone)
+		time.Sleep(10 * time.Second)
+		f.cut(old, false)
+		assert.Zero(t, f.drain(newcomer, sluice.Call{}))
 	})
 }
 

@@ -22,6 +22,11 @@ const (
 	busyFrom, growth = 0.9, 1.5
 	// hopefulRefusals is how many in a row leave a peer worth waiting for.
 	hopefulRefusals = 3
+	// longestRest bounds how long a peer with no room is left alone, since its settings may change.
+	longestRest = 10 * time.Second
+	// A loan lasts for this part of a limit's window, up to lookAhead, if the round trip needs less.
+	// That costs the lender little, and more loans find a call.
+	holdsPerWindow = 100
 )
 
 // A loanSearch is the part of a want that a paced limit uses.
@@ -29,7 +34,9 @@ type loanSearch struct {
 	purse   meter.Purse
 	awaited int64 // the units that have been asked for
 	demand  recentUnits
-	lenders int // the peers that may have something
+	// lenders is the number of peers that may have something, and none has before lentFrom.
+	lenders  int
+	lentFrom time.Duration
 }
 
 type askedPart struct {
@@ -114,7 +121,11 @@ func (g *quotaGate) soonestLent(now meter.Now, cost, ahead int64) time.Duration 
 	if lenders == 0 {
 		return meter.Never
 	}
-	return now.Mono + meter.Seconds(max(0, float64(ahead)-lenders*float64(r.Depth()))/(r.Rate*(lenders+1)))
+	at := now.Mono + meter.Seconds(max(0, float64(ahead)-lenders*float64(r.Depth()))/(r.Rate*(lenders+1)))
+	if w := g.trade.want; w != nil {
+		at = max(at, w.lentFrom)
+	}
+	return at
 }
 
 // seekLoansLocked asks for the calls that w lacks. It returns when to look again, or Never
@@ -140,20 +151,42 @@ func (l *Limiter) seekLoansLocked(now meter.Now, w *want, demand line.Demand) ti
 	live := x.peers.Live()
 	ready, next := w.contactsFor(now, live, urgency)
 	next = min(next, x.callMissing(now, len(live)), now.Mono+lookAhead)
-	w.countLenders(live)
+	l.countLendersLocked(now, w, live)
 	if len(ready) == 0 {
 		return next
 	}
 	parts := l.shortOnRouteLocked(now, w, k, r, wanted)
+	sure := max(0, calls[0]-wanted+l.sureCallsLocked(now, w, cost, demand, loanHold(ready[0].peer, parts)))
 	for i := 0; parts != nil && i < len(ready) && calls[0] > 0 && x.mayAsk(now); i++ {
-		var share [line.Priorities]int64
-		for p, n := range calls {
-			share[p] = min((n+int64(len(ready)-i)-1)/int64(len(ready)-i), peer.MaxCalls)
-			calls[p] -= share[p]
+		partOf := func(n *int64) int64 {
+			part := min((*n+int64(len(ready)-i)-1)/int64(len(ready)-i), peer.MaxCalls)
+			*n -= part
+			return part
 		}
-		x.askForLoans(now, ready[i], parts, share)
+		ask := &peer.Ask{Sure: partOf(&sure)}
+		for p := range calls {
+			ask.Calls[p] = partOf(&calls[p])
+		}
+		x.askForLoans(now, ready[i], parts, ask)
 	}
 	return next
+}
+
+// sureCallsLocked is how many calls would use a loan that came now, by the route just found.
+func (l *Limiter) sureCallsLocked(now meter.Now, w *want, cost int64, demand line.Demand, hold time.Duration) int64 {
+	calls := (demand.Units[0] + cost - 1) / cost
+	if now.Mono <= w.refusedAt+hold { // those who do not wait count only if they come thick and fast
+		calls += int64(w.demand.coming(now.Mono) / float64(cost) * float64(hold/2) / float64(lookAhead))
+	}
+	for _, s := range l.route.steps {
+		switch g := s.Gate.(type) {
+		case *slots:
+			calls = min(calls, int64(g.most-g.inUse()))
+		case slotGate:
+			calls = min(calls, g.free())
+		}
+	}
+	return calls
 }
 
 // lacking returns how many calls like r the next lookAhead wants, and how many of them
@@ -187,15 +220,20 @@ func (w *want) lacking(now meter.Now, r *Request, demand line.Demand) (calls [li
 	return calls, urgency, wanted
 }
 
-func (w *want) countLenders(live []*peer.Peer) {
-	x := w.gate.limit.exchange
-	if w.lenders = 0; x.hellos <= hopefulHellos {
-		w.lenders = x.missing(len(live))
+// countLendersLocked also turns away the waiters for whom it turns out that no loan can come in time.
+func (l *Limiter) countLendersLocked(now meter.Now, w *want, live []*peer.Peer) {
+	x, was := l.meters.exchange, w.lentFrom
+	w.lenders, w.lentFrom = 0, meter.Never
+	if missing := x.missing(len(live)); missing > 0 && x.hellos <= hopefulHellos {
+		w.lenders, w.lentFrom = missing, 0
 	}
 	for _, p := range live {
-		if w.contacts[p].refusals <= hopefulRefusals {
-			w.lenders++
+		if c := w.contacts[p]; c.refusals <= hopefulRefusals {
+			w.lenders, w.lentFrom = w.lenders+1, min(w.lentFrom, c.lendsAt)
 		}
+	}
+	if far := now.Mono + rarestAsk; was <= far && far < w.lentFrom {
+		l.rerouteLocked(now, func(t *ticket) bool { return quotaOf(t.bottleneck) == w.gate && t.deadline < w.lentFrom })
 	}
 }
 
@@ -228,14 +266,23 @@ func (l *Limiter) shortOnRouteLocked(now meter.Now, w *want, k *key, r *Request,
 	return parts
 }
 
-func (x *exchange) askForLoans(now meter.Now, c *contact, parts []askedPart, calls [line.Priorities]int64) {
-	ask := &peer.Ask{Nonce: newNonce(), Calls: calls, Hold: c.peer.Hold(), Fleet: x.fleetSize()}
+func loanHold(from *peer.Peer, parts []askedPart) time.Duration {
+	cheap := lookAhead
+	for _, p := range parts {
+		cheap = min(cheap, p.want.gate.Rule().Memory()/holdsPerWindow)
+	}
+	return max(from.Hold(), cheap)
+}
+
+// askForLoans completes an ask that has its numbers of calls, and sends it.
+func (x *exchange) askForLoans(now meter.Now, c *contact, parts []askedPart, ask *peer.Ask) {
+	ask.Nonce, ask.Hold, ask.Fleet = newNonce(), loanHold(c.peer, parts), x.fleetSize()
 	for _, p := range parts {
 		g := p.want.gate
-		p.want.awaited += calls[0] * p.cost
+		p.want.awaited += ask.Calls[0] * p.cost
 		ask.Parts = append(ask.Parts, peer.Part{Limit: g.limit.terms, Subject: g.subject, Cost: p.cost})
 	}
-	x.ask(now, &question{nonce: ask.Nonce, contact: c, calls: calls[0], parts: parts}, peer.Message{Ask: ask}, ask.Hold*3/2)
+	x.ask(now, &question{nonce: ask.Nonce, contact: c, calls: ask.Calls[0], parts: parts}, peer.Message{Ask: ask}, c.peer.Hold()*3/2)
 }
 
 // takeLoansLocked puts the loans of an answer in the purses that asked for them.
@@ -264,9 +311,9 @@ func (l *Limiter) takeLoansLocked(now meter.Now, q *question, a *peer.Answer) bo
 	}
 	c.peer.Answered(now.Mono - q.sentAt)
 	if c.question == nil { // otherwise a later one has replaced q
-		again := a.Again
-		if good > 0 {
-			again = max(again, askGap)
+		again := min(a.Again, longestRest)
+		if c.lendsAt = now.Mono + a.Again; good > 0 {
+			again, c.lendsAt = max(again, askGap), 0
 		}
 		c.rest(now, again, good == 0 && (a.Busy || calls > 0), int(q.parts[0].want.gate.Rule().Size)-1)
 	}

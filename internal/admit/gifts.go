@@ -170,6 +170,8 @@ func (l *Limiter) takeGiftLocked(now meter.Now, q *question, a *peer.Answer) boo
 	if w := g.trade.want; w != nil {
 		if a.Gift > 0 {
 			w.dry = 0
+		} else if w.urgency > 0 && (q.plea.Needs == 0 || q.plea.Priority+1 < w.urgency) { // it was asked for less than is wanted now
+			q.contact.rest(now, 0, false, 0)
 		}
 		x.pursue(now, w)
 	}
@@ -202,7 +204,8 @@ func (l *Limiter) giveLocked(now meter.Now, to *peer.Peer, plea *peer.Plea) (und
 		h.record(now) // to find out when the store works again
 	} else if understood && len(x.unpaid) < maxOpen {
 		if g := l.meters.gateFor(now, h.limit, plea.Subject); g != nil && g.isIn(now, plea.Period) {
-			gift.gate, gift.answer.Gift, gift.answer.Busy = g, l.sparesLocked(now, g, plea), false
+			gift.gate, gift.answer.Gift = g, l.sparesLocked(now, g, to, plea)
+			gift.answer.Busy = g.openUnits > 0 // a refund may yet come
 		}
 	}
 	if g, units := gift.gate, gift.answer.Gift; units > 0 {
@@ -218,12 +221,18 @@ func (l *Limiter) giveLocked(now meter.Now, to *peer.Peer, plea *peer.Plea) (und
 
 // sparesLocked is the size of a gift: enough to leave the two level, if that is worth a
 // write, and at least what the peer's calls need. Only critical calls are given the reserve.
-func (l *Limiter) sparesLocked(now meter.Now, g *quotaGate, plea *peer.Plea) (units int64) {
+func (l *Limiter) sparesLocked(now meter.Now, g *quotaGate, to *peer.Peer, plea *peer.Plea) (units int64) {
 	waiting := l.waiting.Demand(g.inLine(), g.limit.unit).Units
 	if spare := g.Spendable(now, false) - waiting[0]; spare > 2*max(plea.Has, 0) {
 		units = min(spare, (spare-plea.Has)/2)
 	}
-	return max(units, min(plea.Needs, g.Spendable(now, plea.Priority == Critical)-waiting[plea.Priority]))
+	has, kept := g.Spendable(now, plea.Priority == Critical), waiting[plea.Priority]
+	if kept > has && to.ID < l.meters.exchange.self { // both lack units, and one must give way
+		if kept = 0; plea.Priority < Critical {
+			kept = waiting[plea.Priority+1]
+		}
+	}
+	return max(units, min(plea.Needs, has-kept))
 }
 
 // sendPaid sends the gifts that the store has recorded.

@@ -189,9 +189,10 @@ func (l *Limiter) callRollsLocked(now meter.Now) (faults []error) {
 
 func (l *Limiter) stepRollLocked(now meter.Now, h *holding) {
 	x, view, free := l.meters.exchange, &l.meters.fleet.view, h.call.Free()
-	var size int
-	if view.ReadyAt() != meter.Never {
-		size = int(x.fleetSize())
+	size := int(x.fleetSize())
+	// A starter that discovers only itself may be yet to hear of the rest.
+	if view.ReadyAt() == meter.Never || size == 1 && view.Reported() > 0 && now.Mono < h.limit.openedAt+view.Settle() {
+		size = 0
 	}
 	move := h.call.Step(now.Mono, size, h.base)
 	if move.Taken > 0 {

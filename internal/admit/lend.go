@@ -14,8 +14,6 @@ const (
 	slotWidth = 4 * time.Millisecond
 	// mindPatienceFor is how long a gate lends with one of its own callers in mind.
 	mindPatienceFor = 10 * time.Second
-	// longestAgain bounds how long a borrower is told to stay away, since settings may change.
-	longestAgain = 10 * time.Second
 )
 
 // A lentPart is one limit's part in a loan.
@@ -58,7 +56,7 @@ func (l *Limiter) lendLocked(now meter.Now, to *peer.Peer, ask *peer.Ask) (under
 		}
 		// The last process here may have spent or lent this share, and left no record of that.
 		if young := p.limit.openedAt + peer.Reach + p.Rule().Memory() - now.Mono; young > 0 {
-			answer.Again, answer.Busy = min(young, longestAgain), false
+			answer.Again, answer.Busy = min(young, meter.Horizon), false
 			return true
 		}
 		if outranks, clearAt := l.ownWaitersLocked(now, p); outranks == line.Priorities {
@@ -69,7 +67,7 @@ func (l *Limiter) lendLocked(now meter.Now, to *peer.Peer, ask *peer.Ask) (under
 	}
 	answer.Again = min(answer.Again, lookAhead) // waiters may give up
 	if calls > 0 {
-		x.lend(now, parts, calls, ask.Hold, answer)
+		x.lend(now, parts, calls, ask, answer)
 	}
 	return true
 }
@@ -88,16 +86,29 @@ func (l *Limiter) ownWaitersLocked(now meter.Now, p lentPart) (outranks int, cle
 }
 
 // lend pays for up to that many calls, each at the first instant that all the parts have room.
-func (x *exchange) lend(now meter.Now, parts []lentPart, calls int64, hold time.Duration, answer *peer.Answer) {
-	for ; calls > 0; calls-- {
-		from := now.Mono
+// A call that may never come gets only their surplus, since a burst can take long to come back.
+func (x *exchange) lend(now meter.Now, parts []lentPart, calls int64, ask *peer.Ask, answer *peer.Answer) {
+	hold := ask.Hold
+	reach := min(lookAhead, peer.Reach-hold)
+	for lent := range calls {
+		from, surplusAt, refunds := now.Mono, now.Mono, false
 		for _, p := range parts {
-			from = max(from, p.Meter.ReadyAt(now, p.cost, 0))
+			from, surplusAt = max(from, p.Meter.ReadyAt(now, p.cost, 0)), max(surplusAt, p.SurplusAt(now, p.cost, hold))
+			refunds = refunds || p.openUnits > 0
+		}
+		if from-now.Mono > reach {
+			// Early enough to ask twice before that room goes to waste.
+			if answer.Again, answer.Busy = min(from-now.Mono-min(3*hold, lookAhead/2, reach), meter.Horizon), false; refunds {
+				answer.Again = min(answer.Again, rarestAsk)
+			}
+			return
+		}
+		if lent >= ask.Sure {
+			from = surplusAt
 		}
 		offset := from - now.Mono
-		if offset > min(lookAhead, peer.Reach-hold) {
-			// Early enough to ask twice before that room goes to waste.
-			answer.Again, answer.Busy = min(offset-min(3*hold, lookAhead/2, peer.Reach-hold), longestAgain), false
+		if offset > reach {
+			answer.Again, answer.Busy = askGap, false
 			return
 		}
 		for _, p := range parts {

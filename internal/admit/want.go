@@ -61,9 +61,10 @@ type want struct {
 type contact struct {
 	peer      *peer.Peer
 	notBefore time.Duration
-	refusals  int       // in a row
-	unable    bool      // its last refusal was not for want of units
-	question  *question // the latest, until it is answered
+	lendsAt   time.Duration // the soonest that it will have room, by its own word
+	refusals  int           // in a row
+	unable    bool          // its last refusal was not for want of units
+	question  *question     // the latest, until it is answered
 }
 
 // A question is an Ask or a Plea that has been sent. Only its first answer counts.

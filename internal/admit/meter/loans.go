@@ -19,6 +19,13 @@ func (r *Rule) Memory() time.Duration {
 	return r.span
 }
 
+// SurplusAt is when cost can be charged to units that would otherwise overflow, by the
+// end of a loan that lasts for hold. Lending those leaves the burst as it is.
+func (m *Meter) SurplusAt(now Now, cost int64, hold time.Duration) time.Duration {
+	kept := m.rule.burst - float64(cost) - m.rule.Rate*hold.Seconds()
+	return max(m.ReadyAt(now, cost, 0), m.bucket.ReadyAt(now.Mono, cost, int64(max(0, kept))))
+}
+
 // Lend charges a call that leaves elsewhere, at some instant of the loan. The meter must
 // be ready for it at the first of those, and counts it as if it had left at the last.
 func (m *Meter) Lend(now Now, loan Loan) {

@@ -65,6 +65,8 @@ type Ask struct {
 	Parts []Part `json:"parts"`
 	// Calls is the number wanted, for each priority and those above it.
 	Calls [line.Priorities]int64 `json:"calls"`
+	// Sure is how many of them are waiting to leave. The rest are only expected.
+	Sure int64 `json:"sure,omitempty"`
 	// Hold is how long each loan must last.
 	Hold time.Duration `json:"hold"`
 	// Fleet is the number of instances that the sender counts.
@@ -202,7 +204,7 @@ func (a *Ask) sound() bool {
 			return false
 		}
 	}
-	return len(a.Parts) > 0 && within(a.Hold, 1, MaxHold) &&
+	return len(a.Parts) > 0 && within(a.Hold, 1, MaxHold) && within(a.Sure, 0, MaxCalls) &&
 		!slices.ContainsFunc(a.Calls[:], func(n int64) bool { return !within(n, 0, MaxCalls) })
 }
 
