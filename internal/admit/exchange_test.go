@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/admit/peer"
 )
 
-var seeds = flag.Int("seeds", 12, "the number of schedules that each model test draws")
+var seeds = flag.Int("seeds", 13, "the number of schedules that each model test draws")
 
 // overSeeds runs a schedule for each seed, and returns the sum of what they return.
 func overSeeds(t *testing.T, schedule func(*simFleet) uint64) (sum uint64) {
