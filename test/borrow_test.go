@@ -20,19 +20,20 @@ import (
 
 var all = flag.Bool("all", false, "run the long simulations")
 
-const halfSecond = 500 * time.Millisecond
+const briefWait = 500 * time.Millisecond
 
 // inSharingFleet runs a test on five instances that share 100 a second.
 func inSharingFleet(t *testing.T, test func(*testing.T, *sharingFleet)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: perSecond(100), MaxWait: halfSecond}).startAll()
+		f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: perSecond(100), MaxWait: briefWait}).startAll()
 		test(t, f)
 		f.assertNoThrottle()
 	})
 }
 
 func (f *sharingFleet) flood(instance, callers int, call sluice.Call) (stop func()) {
-	return flood(callers, func(ctx context.Context) error { return send(ctx, f.guards[instance], f.provider, call) })
+	g := f.guards[instance]
+	return flood(callers, func(ctx context.Context) error { return send(ctx, g, f.provider, call) })
 }
 
 func TestBorrowNeedsARelay(t *testing.T) {
@@ -55,7 +56,7 @@ func TestCallsWithinTheShareSendNothingAndWaitForNothing(t *testing.T) {
 
 func TestAFleetFallsSilentAfterItsLoad(t *testing.T) {
 	inSharingFleet(t, func(t *testing.T, f *sharingFleet) {
-		f.offer(200, 2*time.Second, on(0, sluice.Call{}))
+		f.offer(200, 2*time.Second, onFirst(sluice.Call{}))
 		time.Sleep(time.Second)
 		assert.Zero(t, f.messagesDuring(func() { time.Sleep(time.Hour) }))
 	})
@@ -152,7 +153,7 @@ func TestOneCriticalCallDoesNotBorrowForThoseBehindIt(t *testing.T) {
 		for i := range f.guards {
 			defer f.flood(i, 16, sluice.Call{MaxWait: time.Minute})()
 		}
-		f.offer(5, 5*time.Second, on(0, sluice.Call{Priority: sluice.Critical}))
+		f.offer(5, 5*time.Second, onFirst(sluice.Call{Priority: sluice.Critical}))
 		assert.LessOrEqual(t, f.guards[0].Stats().Limits[0].Borrowed, uint64(25))
 	})
 }
@@ -233,7 +234,7 @@ func TestAThrottledInstanceStopsBorrowing(t *testing.T) {
 
 func TestLoansAreCounted(t *testing.T) {
 	inSharingFleet(t, func(t *testing.T, f *sharingFleet) {
-		f.offer(60, 5*time.Second, on(0, sluice.Call{}))
+		f.offer(60, 5*time.Second, onFirst(sluice.Call{}))
 		time.Sleep(5 * time.Second)
 		lent, borrowed, wasted := f.traded()
 		assert.Equal(t, lent, borrowed, "no message was lost")
@@ -261,7 +262,7 @@ func TestAFleetInMidUpgradeKeepsItsQuota(t *testing.T) {
 
 func TestAnInstanceThatIsNoLongerCountedLendsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 1, fakerelay.Calm, sluice.Config{Limits: perSecond(100), MaxWait: halfSecond})
+		f := newSharingFleet(t, 1, fakerelay.Calm, sluice.Config{Limits: perSecond(100), MaxWait: briefWait})
 		leftAt := time.Now().Add(time.Minute)
 		for range 2 {
 			f.start(discovering(func() int {
@@ -273,7 +274,7 @@ func TestAnInstanceThatIsNoLongerCountedLendsNothing(t *testing.T) {
 		}
 		f.start(discovering(func() int { return 3 }))
 		time.Sleep(80 * time.Second)
-		assert.InDelta(t, 93, f.offer(200, 5*time.Second, on(0, sluice.Call{})), 3)
+		assert.InDelta(t, 93, f.offer(200, 5*time.Second, onFirst(sluice.Call{})), 3)
 		assert.Zero(t, f.guards[2].Stats().Limits[0].Lent)
 		f.assertNoThrottle()
 	})
@@ -285,14 +286,14 @@ func TestAPeerWithOtherLimitsLendsNothing(t *testing.T) {
 		f.start()
 		other := f.start(func(c *sluice.Config) { c.Limits = perSecond(1000) })
 		time.Sleep(2 * time.Second)
-		assert.InDelta(t, 47.5, f.offer(200, 3*time.Second, on(0, sluice.Call{MaxWait: halfSecond})), 1)
+		assert.InDelta(t, 47.5, f.offer(200, 3*time.Second, onFirst(sluice.Call{MaxWait: briefWait})), 1)
 		assert.InDelta(t, 10, other.Stats().Fleet.Dropped, 9, "counted, and not asked for ever")
 	})
 }
 
 func TestMalformedAndReplayedMessagesAreDroppedAndCounted(t *testing.T) {
 	inSharingFleet(t, func(t *testing.T, f *sharingFleet) {
-		f.offer(200, time.Second, on(0, sluice.Call{}))
+		f.offer(200, time.Second, onFirst(sluice.Call{}))
 		time.Sleep(time.Second)
 		lent, borrowed, _ := f.traded()
 		outsider, heard := f.network.Port(), f.network.Published()
@@ -314,7 +315,7 @@ func TestMessagesNameNoAccount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limits := []sluice.Limit{{Name: "shop", Quota: 100, Per: time.Second, By: sluice.ByAccount}}
 		f := newSharingFleet(t, 2, fakerelay.Calm, sluice.Config{Limits: limits}).startAll()
-		assert.Greater(t, f.offer(200, time.Second, on(0, sluice.Call{Account: "secret"})), 80.0)
+		assert.Greater(t, f.offer(200, time.Second, onFirst(sluice.Call{Account: "secret"})), 80.0)
 		assert.NotContains(t, fmt.Sprint(f.network.Published()), "secret")
 	})
 }
@@ -329,7 +330,7 @@ func TestARelayThatMisbehavesLeavesTheStaticShare(t *testing.T) {
 			hung := make(chan struct{})
 			defer close(hung)
 			f.guards[0].Relay().(*fakerelay.Port).Trouble = func() { trouble(hung) }
-			assert.InDelta(t, 19, f.offer(200, 3*time.Second, on(0, sluice.Call{})), 1, name)
+			assert.InDelta(t, 19, f.offer(200, 3*time.Second, onFirst(sluice.Call{})), 1, name)
 			assert.Error(t, f.guards[0].Close(), name)
 		})
 	}
@@ -375,7 +376,7 @@ func TestADirectRelayIsToldWhomEachMessageIsFor(t *testing.T) {
 		f.startAll(func(c *sluice.Config) {
 			c.Partition.Relay = directPort{f.network.Port(), fmt.Sprint("host ", len(f.guards)), &to}
 		})
-		assert.Greater(t, f.offer(200, time.Second, on(0, sluice.Call{})), 80.0)
+		assert.Greater(t, f.offer(200, time.Second, onFirst(sluice.Call{})), 80.0)
 		var addrs []string
 		to.Range(func(addr, _ any) bool { addrs = append(addrs, addr.(string)); return true })
 		assert.ElementsMatch(t, []string{"", "host 0", "host 1"}, addrs)

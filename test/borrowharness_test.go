@@ -103,9 +103,9 @@ func (f *sharingFleet) offer(perSecond float64, span time.Duration, next func(el
 	return float64(f.provider.Stats().Units-before) / time.Since(began).Seconds()
 }
 
-// on sends every call to one instance.
-func on(instance int, call sluice.Call) func(time.Duration) (int, sluice.Call) {
-	return func(time.Duration) (int, sluice.Call) { return instance, call }
+// onFirst sends every call to the first instance.
+func onFirst(call sluice.Call) func(time.Duration) (int, sluice.Call) {
+	return func(time.Duration) (int, sluice.Call) { return 0, call }
 }
 
 func (f *sharingFleet) evenly(time.Duration) (int, sluice.Call) {

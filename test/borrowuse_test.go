@@ -19,7 +19,7 @@ func TestBorrowingUsesTheQuota(t *testing.T) {
 	type load = func(time.Duration) (int, sluice.Call)
 	app, shops := perSecond(100), []sluice.Limit{{Name: "shop", Quota: 30, Per: time.Second, By: sluice.ByAccount}}
 	evenly := func(f *sharingFleet) load { return f.evenly }
-	onOne := func(*sharingFleet) load { return on(0, sluice.Call{}) }
+	onOne := func(*sharingFleet) load { return onFirst(sluice.Call{}) }
 	moving := func(f *sharingFleet) load { return f.movingHotSpot }
 	ownShop := func(f *sharingFleet) load {
 		return func(time.Duration) (int, sluice.Call) {
@@ -50,7 +50,7 @@ func TestBorrowingUsesTheQuota(t *testing.T) {
 		t.Run(row.name, func(t *testing.T) {
 			measure := func(borrow bool) (used, messages float64) {
 				synctest.Test(t, func(t *testing.T) {
-					f := newSharingFleet(t, 5, row.weather, sluice.Config{Limits: row.limits, MaxWait: halfSecond})
+					f := newSharingFleet(t, 5, row.weather, sluice.Config{Limits: row.limits, MaxWait: briefWait})
 					f.startAll(func(c *sluice.Config) { c.Partition.Borrow = borrow })
 					messages = float64(f.messagesDuring(func() { used = 100 * f.offer(200, span, row.load(f)) / row.quota })) / span.Seconds()
 					f.assertNoThrottle()
@@ -150,7 +150,7 @@ func TestBorrowingDoesNoHarmJustUnderTheQuota(t *testing.T) {
 		var served [2]float64
 		for i, borrow := range []bool{false, true} {
 			synctest.Test(t, func(t *testing.T) {
-				f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: perSecond(100), MaxWait: halfSecond})
+				f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: perSecond(100), MaxWait: briefWait})
 				f.startAll(func(c *sluice.Config) { c.Partition.Borrow = borrow })
 				served[i] = f.offer(offered, 10*time.Second, f.evenly)
 			})

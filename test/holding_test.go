@@ -143,7 +143,7 @@ func TestARefusalIsBriefWhileAPeersEstimatesAreOpen(t *testing.T) {
 	config := daily(3000)
 	config.Limits[0].Unit = sluice.Tokens
 	inHoldingFleet(t, config, func(t *testing.T, f *sharingFleet) {
-		assert.NoError(t, do(t.Context(), f.guards[1], sluice.Call{Units: sluice.Units{OutputTokens: 900}}, func(ctx context.Context) error {
+		assert.NoError(t, do(t.Context(), f.guards[1], sluice.Call{Units: sluice.Units{OutputTokens: 900}}, func(context.Context) error {
 			err := f.guards[0].Wait(t.Context(), sluice.Call{Units: sluice.Units{OutputTokens: 2500}})
 			assert.Equal(t, 5*time.Second, errorOf(t, err).RetryAfter)
 			return nil
@@ -234,7 +234,7 @@ func TestAGiftIsWrittenAgainAfterAFailure(t *testing.T) {
 				return nil
 			})
 			f.guards[1].Allow(sluice.Call{Cost: 1500})
-			time.Sleep(halfSecond)
+			time.Sleep(briefWait)
 			require.True(t, failed.Load(), name)
 			f.kill(f.guards[1-role])
 			time.Sleep(time.Minute)

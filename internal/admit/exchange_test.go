@@ -76,12 +76,12 @@ func TestNoScheduleTakesAWindowOverItsQuota(t *testing.T) {
 				in.pause(f.upTo(1500 * time.Millisecond))
 			case 3, 4:
 				borrowed += in.borrowed()
-				kill := pick(f, true, true, false)
-				if !churns {
+				switch kill := pick(f, true, true, false); {
+				case !churns:
 					f.restart(in, kill, q)
-				} else if len(f.running) > 2 && pick(f, true, false) {
+				case len(f.running) > 2 && pick(f, true, false):
 					f.stop(in, true)
-				} else if len(f.running) < 6 {
+				case len(f.running) < 6:
 					f.start(nil)
 				}
 			}
@@ -92,7 +92,7 @@ func TestNoScheduleTakesAWindowOverItsQuota(t *testing.T) {
 				}
 				f.call(f.running[to%len(f.running)], Request{
 					Account: account, Cost: meter.Cost{pick(f, costs...)}, Priority: pick(f, 0, 1, 1, 2),
-					MaxWait: pick[time.Duration](f, 500, 2000) * time.Millisecond,
+					MaxWait: pick(f, 500*time.Millisecond, 2*time.Second),
 				})
 			}
 		}
@@ -160,14 +160,13 @@ func TestNoScheduleOverspendsADay(t *testing.T) {
 			case 3, 4, 5:
 				if len(f.running) < size {
 					f.start(f.newDisk(stored))
+					replacedAt = time.Now()
 				} else if time.Since(replacedAt) > 6*time.Second { // or every instance may be new to the day
 					disk := f.stop(in, pick(f, true, false, false))
 					time.Sleep(2 * f.skew)
 					f.start(pick(f, disk, f.newDisk(stored)))
-				} else {
-					break
+					replacedAt = time.Now()
 				}
-				replacedAt = time.Now()
 			}
 			for _, account := range accounts {
 				to := pick(f, hot, hot, f.random.IntN(size)) % len(f.running)

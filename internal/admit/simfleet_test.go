@@ -92,10 +92,10 @@ func (d *simDisk) ledger() *ledger.Ledger {
 func newSimFleet(t *testing.T, seed uint64) *simFleet {
 	f := &simFleet{t: t, random: rand.New(rand.NewPCG(seed, 0))}
 	f.network = fakerelay.NewNetwork(fakerelay.Weather{
-		Fastest: pick(f, 0, time.Millisecond), Slowest: pick[time.Duration](f, 3, 3, 15, 80) * time.Millisecond,
+		Fastest: pick(f, 0, time.Millisecond), Slowest: time.Duration(pick(f, 3, 3, 15, 80)) * time.Millisecond,
 		Lost: pick(f, 0, 0.05, 0.3), Doubled: pick(f, 0, 0.3),
-		Late: pick(f, 0, 0.1, 0.3), Latest: pick[time.Duration](f, 30, 300, 2000) * time.Millisecond,
-		SplitFor: pick[time.Duration](f, 0, 1, 3) * time.Second, SplitEvery: 7 * time.Second,
+		Late: pick(f, 0, 0.1, 0.3), Latest: time.Duration(pick(f, 30, 300, 2000)) * time.Millisecond,
+		SplitFor: time.Duration(pick(f, 0, 1, 3)) * time.Second, SplitEvery: 7 * time.Second,
 	}, seed)
 	f.options = Options{MaxWaiters: 1000, MaxScopes: 100, Settle: 15 * time.Second, OnFault: func(error) {}}
 	return f

@@ -7,10 +7,10 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func milliseconds(n time.Duration) Now { return Now{Mono: n * time.Millisecond} }
+func milliseconds(n int) Now { return Now{Mono: time.Duration(n) * time.Millisecond} }
 
-func loan(from, until time.Duration, units int64) Loan {
-	return Loan{from * time.Millisecond, until * time.Millisecond, units}
+func loan(from, until int, units int64) Loan {
+	return Loan{milliseconds(from).Mono, milliseconds(until).Mono, units}
 }
 
 func halfOf20(kind Kind, burst int64) *Meter {
@@ -48,15 +48,15 @@ func TestAPursePaysWhatItCanAndTheMeterTheRest(t *testing.T) {
 		p.Add(l)
 	}
 	for _, row := range []struct {
-		now, notBefore time.Duration
+		now, notBefore int
 		cost, ahead    int64
-		want           time.Duration
+		want           int
 	}{
 		{0, 0, 1, 0, 0}, {0, 0, 2, 0, 10}, {0, 0, 1, 1, 10}, {31, 0, 2, 0, 60}, {0, 0, 5, 0, 70}, {0, 0, 6, 0, 1000},
 		{0, 85, 3, 0, 85}, {91, 0, 2, 0, 1000},
 	} {
-		at := p.ReadyAt(milliseconds(row.now), m, row.cost, row.ahead, row.notBefore*time.Millisecond)
-		assert.Equal(t, row.want*time.Millisecond, at, "%+v", row)
+		at := p.ReadyAt(milliseconds(row.now), m, row.cost, row.ahead, milliseconds(row.notBefore).Mono)
+		assert.Equal(t, milliseconds(row.want).Mono, at, "%+v", row)
 	}
 	assert.Equal(t, int64(3), p.Take(75*time.Millisecond, 3))
 	assert.Equal(t, int64(1), p.Expire(75*time.Millisecond))

@@ -51,8 +51,8 @@ func TestTheRosterIsBounded(t *testing.T) {
 func TestTheHoldFollowsTheUsualRoundTrip(t *testing.T) {
 	var p Peer
 	assert.Equal(t, firstHold, p.Hold())
-	for _, trip := range []time.Duration{4, 2000, 4, 4, 900} {
-		p.Answered(trip * time.Millisecond)
+	for _, trip := range []int{4, 2000, 4, 4, 900} {
+		p.Answered(time.Duration(trip) * time.Millisecond)
 	}
 	assert.Equal(t, 18*time.Millisecond, p.Hold())
 	for range 4 {
