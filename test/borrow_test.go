@@ -127,6 +127,23 @@ func TestALendersOwnCallsAreServedInTime(t *testing.T) {
 	})
 }
 
+func TestALenderMissesNoTurnOfAnotherLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		orders := sluice.Limit{Name: "orders", Quota: 2, Per: time.Second, Endpoints: []string{"orders"}}
+		f := newSharingFleet(t, 3, fakerelay.Calm, sluice.Config{Limits: append(perSecond(15), orders), MaxWait: time.Hour})
+		f.startAll(func(c *sluice.Config) { c.Partition.Rank = len(f.guards) + 1 })
+		defer f.flood(0, 8, sluice.Call{})()
+		var waiters sync.WaitGroup
+		began := time.Now()
+		for range 20 {
+			waiters.Go(func() { assert.NoError(t, send(t.Context(), f.guards[1], f.provider, sluice.Call{Endpoint: "orders"})) })
+		}
+		waiters.Wait()
+		assert.Less(t, time.Since(began), 35*time.Second, "a turn comes every 1.6 s")
+		f.assertNoThrottle()
+	})
+}
+
 func TestOnlyAHigherPriorityBorrowsFromWaiters(t *testing.T) {
 	for _, row := range []struct {
 		priority    sluice.Priority

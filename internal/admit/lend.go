@@ -23,7 +23,13 @@ type lentPart struct {
 }
 
 // notePatienceLocked tells the gates of the route just found how long its call can wait.
+// One that takes turns cannot wait at any other gate, or it would miss each turn.
 func (l *Limiter) notePatienceLocked(now meter.Now, patience time.Duration) {
+	for _, s := range l.route.steps {
+		if g := quotaOf(s.Gate); g != nil && g.Rule().Cycle() > 0 {
+			patience = 0
+		}
+	}
 	for _, s := range l.route.steps {
 		if g := quotaOf(s.Gate); g != nil && g.trade != nil && (patience <= g.trade.patience || now.Mono >= g.trade.patientUntil) {
 			g.trade.patience, g.trade.patientUntil = max(patience, 0), now.Mono+mindPatienceFor

@@ -208,7 +208,10 @@ func (t *ticket) Route(now meter.Now) ([]line.Step, bool) {
 // timed leases are written ahead, since a write could outlast the turn.
 func (t *ticket) Stopped(now meter.Now, rest []line.Step, due time.Duration) {
 	rest[0].Gate.(gate).await(now, rest[0].Cost, due)
-	t.limiter.holdsUpLocked(now, rest[0].Gate, t.key, &t.request, false)
+	if l := t.limiter; l.meters.exchange != nil {
+		l.notePatienceLocked(now, t.deadline-t.since)
+		l.holdsUpLocked(now, rest[0].Gate, t.key, &t.request, false)
+	}
 	_, onDisk := rest[0].Gate.(*lease)
 	for _, s := range rest[1:] {
 		if e, ok := s.Gate.(*lease); ok && (onDisk || e.timed() && t.limiter.leases.cycle > 0) {
