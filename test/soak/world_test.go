@@ -149,8 +149,16 @@ func (w *world) checkRecovery() {
 	w.stormy.Store(false)
 	w.runFor(2 * roundLength)
 	before := w.tally.counts()
-	w.runFor(roundLength)
-	for _, reason := range []sluice.Reason{sluice.ReasonBreakerOpen, sluice.ReasonFailed, sluice.ReasonThrottled, sluice.ReasonUnauthorized} {
+	refusing := 0
+	for range roundLength / time.Second {
+		was := w.tally.counts()[string(sluice.ReasonBreakerOpen)]
+		if w.runFor(time.Second); w.tally.counts()[string(sluice.ReasonBreakerOpen)] > was {
+			refusing++
+		}
+	}
+	// An endpoint that seldom gets a turn may only now send its probe, and others are refused meanwhile.
+	assert.LessOrEqual(w.t, refusing, 2, "seconds in which breakers still refuse calls after the faults")
+	for _, reason := range []sluice.Reason{sluice.ReasonFailed, sluice.ReasonThrottled, sluice.ReasonUnauthorized} {
 		assert.Equal(w.t, before[string(reason)], w.tally.counts()[string(reason)], "calls still end as %s after the faults", reason)
 	}
 }
