@@ -220,6 +220,7 @@ func TestABurstIsLentOnlyToCallsThatWillUseIt(t *testing.T) {
 			time.Sleep(5 * time.Second)
 			_, _, wasted := f.traded()
 			assert.Less(t, int(wasted), 40, name)
+			assert.Less(t, len(f.network.Published()), 2000, name)
 			assert.GreaterOrEqual(t, int(f.guards[0].Stats().Admitted), row.served, name)
 		})
 	}

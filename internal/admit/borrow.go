@@ -122,7 +122,9 @@ func (l *Limiter) seekLoansLocked(now meter.Now, w *want, demand line.Demand) ti
 		for p := range calls {
 			ask.Calls[p] = partOf(&calls[p])
 		}
-		x.askForLoans(now, ready[i], parts, ask)
+		if ask.Sure > 0 || now.Mono >= ready[i].surplusAt {
+			x.askForLoans(now, ready[i], parts, ask)
+		}
 	}
 	return next
 }
@@ -250,6 +252,7 @@ func (l *Limiter) takeLoansLocked(now meter.Now, q *question, a *peer.Answer) bo
 	c.peer.Answered(now.Mono - q.sentAt)
 	if c.question == nil { // otherwise a later one has replaced q
 		again := min(a.Again, longestRest)
+		c.surplusAt = now.Mono + min(a.Surplus, longestRest)
 		if c.lendsAt = now.Mono + a.Again; good > 0 {
 			again, c.lendsAt = max(again, askGap), 0
 		}

@@ -114,7 +114,7 @@ func (x *exchange) lend(now meter.Now, parts []lentPart, calls int64, ask *peer.
 		}
 		offset := from - now.Mono
 		if offset > reach {
-			answer.Again, answer.Busy = askGap, false
+			answer.Again, answer.Surplus, answer.Busy = askGap, min(offset-reach, meter.Horizon), false
 			return
 		}
 		for _, p := range parts {

@@ -62,6 +62,7 @@ type contact struct {
 	peer      *peer.Peer
 	notBefore time.Duration
 	lendsAt   time.Duration // the soonest that it will have room, by its own word
+	surplusAt time.Duration // the soonest that it will lend to calls that are not sure
 	refusals  int           // in a row
 	unable    bool          // its last refusal was not for want of units
 	question  *question     // the latest, until it is answered

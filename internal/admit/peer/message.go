@@ -106,6 +106,8 @@ type Answer struct {
 	// Again is how soon there may be more to lend, and Busy says that the sender has quota but cannot part with it.
 	Again time.Duration `json:"again,omitempty"`
 	Busy  bool          `json:"busy,omitempty"`
+	// Surplus is how soon there may be something for calls that are not sure.
+	Surplus time.Duration `json:"surplus,omitempty"`
 }
 
 // A Slot lends calls that may leave from From to Until after the instant of lending.
@@ -215,7 +217,7 @@ func (p *Plea) sound() bool {
 }
 
 func (a *Answer) sound() bool {
-	return len(a.Slots) <= MaxSlots && units(a.Gift) && within(a.Again, 0, meter.Horizon) &&
+	return len(a.Slots) <= MaxSlots && units(a.Gift) && within(a.Again, 0, meter.Horizon) && within(a.Surplus, 0, meter.Horizon) &&
 		!slices.ContainsFunc(a.Slots, func(s Slot) bool {
 			return !within(s.Until, 0, Reach) || !within(s.From, 0, s.Until) || !within(s.Calls, 1, MaxCalls)
 		})
