@@ -111,8 +111,11 @@ func (l *Limiter) seekLoansLocked(now meter.Now, w *want, demand line.Demand) ti
 		return next
 	}
 	parts := l.shortOnRouteLocked(now, w, k, r, wanted)
+	if parts == nil {
+		return next
+	}
 	sure := max(0, calls[0]-wanted+l.sureCallsLocked(now, w, cost, demand, loanHold(ready[0].peer, parts)))
-	for i := 0; parts != nil && i < len(ready) && calls[0] > 0 && x.mayAsk(now); i++ {
+	for i := 0; i < len(ready) && calls[0] > 0 && x.mayAsk(now); i++ {
 		partOf := func(n *int64) int64 {
 			part := min((*n+int64(len(ready)-i)-1)/int64(len(ready)-i), peer.MaxCalls)
 			*n -= part

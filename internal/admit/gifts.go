@@ -36,7 +36,6 @@ type giftSearch struct {
 type gift struct {
 	to     *peer.Peer
 	answer peer.Answer
-	gate   *quotaGate
 	paidBy write
 }
 
@@ -204,19 +203,24 @@ func (l *Limiter) giveLocked(now meter.Now, to *peer.Peer, plea *peer.Plea) (und
 		h.record(now) // to find out when the store works again
 	} else if understood && len(x.unpaid) < maxOpen {
 		if g := l.meters.gateFor(now, h.limit, plea.Subject); g != nil && g.isIn(now, plea.Period) {
-			gift.gate, gift.answer.Gift = g, l.sparesLocked(now, g, to, plea)
-			gift.answer.Busy = g.openUnits > 0 // a refund may yet come
+			l.payGiftLocked(now, g, gift, plea)
 		}
-	}
-	if g, units := gift.gate, gift.answer.Gift; units > 0 {
-		g.Move(now, -units)
-		g.limit.usage.lent += uint64(units)
-		gift.paidBy = g.record(now)
-		x.gifts.Add(plea.Nonce, gift)
 	}
 	x.unpaid = append(x.unpaid, gift)
 	x.sendPaid()
 	return understood
+}
+
+// payGiftLocked charges g with what it can spare for the plea, and puts that in the gift.
+func (l *Limiter) payGiftLocked(now meter.Now, g *quotaGate, gift *gift, plea *peer.Plea) {
+	units := l.sparesLocked(now, g, gift.to, plea)
+	gift.answer.Gift, gift.answer.Busy = units, g.openUnits > 0 // a refund may yet come
+	if units > 0 {
+		g.Move(now, -units)
+		g.limit.usage.lent += uint64(units)
+		gift.paidBy = g.record(now)
+		l.meters.exchange.gifts.Add(plea.Nonce, gift)
+	}
 }
 
 // sparesLocked is the size of a gift: enough to leave the two level, if that is worth a

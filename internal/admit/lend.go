@@ -2,6 +2,7 @@ package admit
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/line"
@@ -97,20 +98,22 @@ func (x *exchange) lend(now meter.Now, parts []lentPart, calls int64, ask *peer.
 	hold := ask.Hold
 	reach := min(lookAhead, peer.Reach-hold)
 	for lent := range calls {
-		from, surplusAt, refunds := now.Mono, now.Mono, false
+		from := now.Mono
 		for _, p := range parts {
-			from, surplusAt = max(from, p.Meter.ReadyAt(now, p.cost, 0)), max(surplusAt, p.SurplusAt(now, p.cost, hold))
-			refunds = refunds || p.openUnits > 0
+			from = max(from, p.Meter.ReadyAt(now, p.cost, 0))
 		}
 		if from-now.Mono > reach {
 			// Early enough to ask twice before that room goes to waste.
-			if answer.Again, answer.Busy = min(from-now.Mono-min(3*hold, lookAhead/2, reach), meter.Horizon), false; refunds {
+			answer.Again, answer.Busy = min(from-now.Mono-min(3*hold, lookAhead/2, reach), meter.Horizon), false
+			if slices.ContainsFunc(parts, func(p lentPart) bool { return p.openUnits > 0 }) { // a refund may come sooner
 				answer.Again = min(answer.Again, rarestAsk)
 			}
 			return
 		}
 		if lent >= ask.Sure {
-			from = surplusAt
+			for _, p := range parts {
+				from = max(from, p.SurplusAt(now, p.cost, hold))
+			}
 		}
 		offset := from - now.Mono
 		if offset > reach {

@@ -19,11 +19,11 @@ func (r *Rule) Memory() time.Duration {
 	return r.span
 }
 
-// SurplusAt is when cost can be charged to units that would otherwise overflow, by the
-// end of a loan that lasts for hold. Lending those leaves the burst as it is.
+// SurplusAt is when the bucket holds cost in units that would otherwise overflow, by the end
+// of a loan that lasts for hold. Lending those leaves the burst as it is. ReadyAt may be later.
 func (m *Meter) SurplusAt(now Now, cost int64, hold time.Duration) time.Duration {
 	kept := m.rule.burst - float64(cost) - m.rule.Rate*hold.Seconds()
-	return max(m.ReadyAt(now, cost, 0), m.bucket.ReadyAt(now.Mono, cost, int64(max(0, kept))))
+	return m.bucket.ReadyAt(now.Mono, cost, int64(max(0, kept)))
 }
 
 // Lend charges a call that leaves elsewhere, at some instant of the loan. The meter must
