@@ -28,7 +28,7 @@ type Config struct {
 	// Limits are those that the keys share. At most 64.
 	Keys []Key
 	// Utilization is the fraction of each rate to use, above 0 and at most 1.
-	// The rest is headroom for network jitter. Default 0.8.
+	// The rest is headroom for network jitter. [Auto] finds that unaided. Default 0.8.
 	Utilization float64
 	// Partition splits each quota among the instances of a fleet.
 	Partition Partition
@@ -68,6 +68,15 @@ type Config struct {
 	// Logger receives the events, with repeats folded into a count. Default silent.
 	Logger *slog.Logger
 }
+
+// Auto is the [Config.Utilization] that takes the headroom from the provider's replies. A call
+// counts until its reply, so one that the network holds up delays the next by as much,
+// and a fast network needs almost no headroom.
+//
+// The reply is the return of the guarded function, which must therefore wait for the
+// provider, or see [Guard.Replied]. The default headroom holds for [Guard.Allow], [Guard.Wait]
+// and borrowed permits, which have no reply, and for as long as it would waste less.
+const Auto = -1024.0
 
 // complete fills in the defaults of all but the fields that Settings holds.
 func (c *Config) complete(f *check.Fields) {
@@ -143,9 +152,10 @@ const minUtilization = 0.001
 func (s *Settings) complete(f *check.Fields, partition string, discovered bool) {
 	s.Limits, s.Keys = completeLimits(f, "Limits", s.Limits), completeKeys(f, s.Keys)
 	if s.Utilization == 0 {
-		s.Utilization = 0.8
+		s.Utilization = meter.DefaultUtilization
 	}
-	f.Require(s.Utilization >= minUtilization && s.Utilization <= 1, "Utilization is %v; it must be from %v to 1", s.Utilization, minUtilization)
+	f.Require(s.Utilization == Auto || s.Utilization >= minUtilization && s.Utilization <= 1,
+		"Utilization is %v; it must be from %v to 1, or Auto", s.Utilization, minUtilization)
 	check.OrDefault(f, partition+"Instances", &s.Instances, 1)
 	check.OrDefault(f, partition+"Rank", &s.Rank, 0)
 	f.Require(max(s.Instances, s.Rank) <= maxFleet, "%sInstances and Rank must be at most %d", partition, maxFleet)
@@ -178,12 +188,16 @@ func (g *Guard) apply(s Settings) error {
 	for _, k := range s.Keys {
 		plan.Keys = append(plan.Keys, admit.KeyPlan{Name: k.Name, Background: k.Background})
 	}
+	utilization := s.Utilization
+	if utilization == Auto {
+		utilization = meter.DefaultUtilization
+	}
 	for name, l := range s.limits() {
 		plan.Limits = append(plan.Limits, admit.LimitPlan{
 			Name: name, Unit: meter.Unit(l.Unit), Endpoints: l.Endpoints, ByAccount: l.By&ByAccount != 0, ByEndpoint: l.By&ByEndpoint != 0,
 			Quota: meter.Quota{
 				Kind: meter.Kind(l.Kind), Units: int64(l.Quota), Burst: int64(l.Burst), Per: l.Per,
-				Location: l.Location, Reserve: l.Reserve, Utilization: s.Utilization,
+				Location: l.Location, Reserve: l.Reserve, Utilization: utilization, Auto: s.Utilization == Auto,
 			},
 		})
 	}

@@ -139,7 +139,7 @@ func attempt[T any](x *execution, fn func(context.Context) (T, error)) (T, *fail
 	if err != nil {
 		return value, x.fail(err)
 	}
-	if effects := x.finish(&admit.Outcome{Succeeded: true, Health: breaker.Success}); effects.BreakerChanged {
+	if effects := x.finish(&admit.Outcome{Succeeded: true, Replied: true, Health: breaker.Success}); effects.BreakerChanged {
 		x.emitBreaker(x.permit.Key(), effects)
 	}
 	return value, nil

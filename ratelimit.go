@@ -52,6 +52,11 @@ func (g *Guard) Wait(ctx context.Context, call Call) error {
 	return nil
 }
 
+// Replied tells the guard that the provider has begun to answer the current attempt, given
+// the context passed to the guarded function. With [Auto], call it when the headers are
+// in and the rest may take long. Otherwise it does nothing.
+func (g *Guard) Replied(ctx context.Context) { g.limiter.Replied(ctx) }
+
 // A Permit stands for a call that is still open after its guarded function has returned,
 // such as a stream. It is safe for concurrent use.
 type Permit struct {

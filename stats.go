@@ -63,6 +63,9 @@ type LimitStats struct {
 	// Learned is what is allowed now, which is less after a throttle. Both are
 	// zero for Daily, Monthly and Concurrent limits.
 	Rate, Learned float64
+	// Headroom is the fraction of the provider's rate that Rate leaves unused: 1 − Utilization
+	// or, with [Auto], what the recent replies call for.
+	Headroom float64 `json:",omitzero"`
 	// Spent is the number of units charged so far, and never falls. Requests count when
 	// they leave. Tokens, points and slots count when their call ends, as corrected.
 	Spent uint64
@@ -195,7 +198,7 @@ func (g *Guard) Stats() Stats {
 			s.Limits = append(s.Limits, LimitStats{
 				Limit: limit, Key: l.Name.Key, Share: l.Share, Rate: l.Rate, Learned: l.Learned, Spent: l.Spent, Recent: l.Recent,
 				Open: int(l.Open), Used: int(l.Used), Reset: l.Reset, Waiting: l.Waiting, Waited: l.Waited, Scopes: l.Scopes,
-				Lent: l.Lent, Borrowed: l.Borrowed, Wasted: l.Wasted,
+				Headroom: l.Headroom, Lent: l.Lent, Borrowed: l.Borrowed, Wasted: l.Wasted,
 			})
 		}
 	}

@@ -187,6 +187,7 @@ func (x *execution) fail(err error) *failure {
 	outcome, mark := x.interpret(e), outerMark(err)
 	outcome.NotSent = mark != nil && mark.notSent
 	outcome.Refused = (e.Verdict.refused() || Refusal(err) != nil) && (x.load == nil || !x.load.servedSome())
+	outcome.Replied = e.Verdict.Class != ClassTransient && !outcome.NotSent && refusalIn(err) == nil && x.ctx.Err() == nil
 	effects := x.finish(&outcome)
 	x.announce(x.permit.Key(), e, &outcome, effects)
 	return &failure{Error: e, stale: isStale(err), otherKey: effects.OtherKey}

@@ -20,7 +20,8 @@ import (
 // A Workload is what a fleet has to keep fresh, and the limits that it works under.
 type Workload struct {
 	Groups []Group
-	// Limits and Utilization are as in [sluice.Config].
+	// Limits and Utilization are as in [sluice.Config]. [sluice.Auto] is planned at the
+	// default, since what it gains depends on the network.
 	Limits      []sluice.Limit
 	Utilization float64
 	// Instances is the size of the fleet. Default 1.
@@ -55,6 +56,9 @@ type Group struct {
 // [Plan.Fits]. The error names every field that is not valid.
 func Estimate(w Workload) (Plan, error) {
 	groups, groupsErr := completeGroups(w.Groups, w.Limits)
+	if w.Utilization == sluice.Auto {
+		w.Utilization = 0
+	}
 	// A real guard checks the limits and gives the shares, so the two cannot disagree.
 	g, guardErr := sluice.New(sluice.Config{
 		Limits: w.Limits, Utilization: w.Utilization, Partition: sluice.Partition{Instances: w.Instances},

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/admit/meter"
 )
 
 // These bound how long a job may hold its permit while its start is being written.
@@ -21,6 +22,9 @@ func stale(g *sluice.Guard, age time.Duration) bool {
 		return age > alwaysStale
 	}
 	settings := g.Settings()
+	if settings.Utilization == sluice.Auto { // which falls back on it
+		settings.Utilization = meter.DefaultUtilization
+	}
 	limits := settings.Limits
 	for _, key := range settings.Keys {
 		limits = append(limits, key.Limits...)

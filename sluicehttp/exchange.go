@@ -132,6 +132,7 @@ func (x *exchange) attempt(ctx, lifetime context.Context) (a *answer, err error)
 	if err != nil {
 		return nil, x.unanswered(ctx, err)
 	}
+	x.transport.guard.Replied(ctx)
 	opened = open(wire, resp, hangUp)
 	x.judge(ctx, opened, out)
 	if x.attempted != nil {

@@ -70,8 +70,8 @@ func (l *Limiter) hopelessLocked(now meter.Now, r *Request) Refusal {
 func (l *Limiter) grantLocked(now meter.Now, r *Request) Permit {
 	l.chargeLocked(now, r, 1)
 	p := Permit{origin: &l.route.key.origin, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
-	if l.meters.tabbed && r.Attempt {
-		return l.openTabLocked(p)
+	if l.meters.needTabs && r.Attempt {
+		return l.openTabLocked(now, p)
 	}
 	return p
 }

@@ -154,7 +154,7 @@ func (l *Limiter) sureCallsLocked(now meter.Now, w *want, cost int64, demand lin
 func (w *want) lacking(now meter.Now, r *Request, demand line.Demand) (calls [line.Priorities]int64, urgency int, wanted int64) {
 	g := w.gate
 	cost := float64(g.limit.costOf(r))
-	supply, own := float64(w.purse.Units()+w.awaited), g.Rule().Rate*lookAhead.Seconds()
+	supply, own := float64(w.purse.Units()+w.awaited), g.Pace()*lookAhead.Seconds()
 	switch at := g.Meter.ReadyAt(now, int64(cost), 0); {
 	case at <= now.Mono+lookAhead:
 		supply += max(own, cost)

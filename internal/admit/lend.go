@@ -58,7 +58,7 @@ func (l *Limiter) lendLocked(now meter.Now, to *peer.Peer, ask *peer.Ask) (under
 	}
 	calls := ask.Calls[0]
 	for _, p := range parts {
-		if !p.mayBorrow(now, p.cost) {
+		if !p.mayBorrow(now, p.cost) || p.NeedsReply(now, p.cost) {
 			return true
 		}
 		// The last process here may have spent or lent this share, and left no record of that.
@@ -141,7 +141,7 @@ func (x *exchange) lend(now meter.Now, parts []lentPart, calls int64, ask *peer.
 // spares reports whether p can be lent at that offset. A call of its own must still be
 // served in time afterwards, and the store must cover the loan.
 func (p lentPart) spares(now meter.Now, offset, hold time.Duration) bool {
-	if t, rate := p.trade, p.Rule().Rate; now.Mono < t.patientUntil {
+	if t, rate := p.trade, p.Rule().Pace(nil); now.Mono < t.patientUntil {
 		lost := int64(math.Ceil(rate * hold.Seconds()))
 		if p.Meter.ReadyAt(now, p.cost, p.cost+lost) > now.Mono+t.patience || offset > t.patience {
 			return false

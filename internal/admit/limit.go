@@ -32,9 +32,10 @@ type limit struct {
 	linked []meter.Quota // see meter.NewRule
 	// unchangedFrom is the first serial that was charged as the limit now stands.
 	unchangedFrom uint64
-	overdrawn     *meter.Rule   // the latest that a call has overdrawn
-	removed       bool          // from the plan, though tabs may still refer to it
-	usualHold     time.Duration // how long its tabs stay open
+	overdrawn     *meter.Rule       // the latest that a call has overdrawn
+	removed       bool              // from the plan, though tabs may still refer to it
+	usualHold     time.Duration     // how long its tabs stay open
+	trips         *meter.RoundTrips // if each endpoint has its own, those of the latest reply
 
 	records *records // nil without a ledger
 	usage   usage
@@ -178,6 +179,11 @@ func (g *quotaGate) Charge(now meter.Now, cost int64, serial uint64) {
 	if g.limit.unit == meter.Requests || serial == 0 { // an attempt's estimate counts when its tab closes
 		g.limit.usage.spent.Add(now.Mono, uint64(cost))
 	}
+	g.charge(now, cost, serial != 0 && g.CountsByReply())
+}
+
+// charge leaves the meter to the call's tab if that will launch it.
+func (g *quotaGate) charge(now meter.Now, cost int64, launches bool) {
 	if g.learned != nil {
 		g.learned.Charge(now.Mono, cost, g.Rule().Rate)
 	}
@@ -186,7 +192,10 @@ func (g *quotaGate) Charge(now meter.Now, cost int64, serial uint64) {
 			return // an estimate leaves an empty charge, for a top-up to find
 		}
 	}
-	if g.Meter.Charge(now, cost); cost > 1 && g.Rule().Overdraws(cost) {
+	if !launches {
+		g.Meter.Charge(now, cost)
+	}
+	if cost > 1 && g.Rule().Overdraws(cost) {
 		g.limit.overdrawn = g.Rule()
 	}
 	if g.limit.records != nil {
@@ -201,7 +210,7 @@ func (g *quotaGate) Charge(now meter.Now, cost int64, serial uint64) {
 // that charge cannot be found. If the gate has traded since, a loan may have paid it.
 func (g *quotaGate) refund(now meter.Now, p *grant) {
 	if charged := p.Cost[meter.Requests]; p.serial >= g.limit.unchangedFrom && (g.trade == nil || g.trade.tradedAt < p.mono) {
-		g.Amend(now, p.at(), nil, charged, 0)
+		g.Amend(now, p.at(), p.Tab.estimateAt(g), charged, 0)
 		if g.learned != nil {
 			g.learned.Refund(now.Mono, p.mono, charged)
 		}

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"hash/maphash"
 	"slices"
 	"time"
@@ -14,7 +15,8 @@ type meters struct {
 	reshareAt time.Duration // when time alone next changes a share
 	fleet     fleetGate
 	limits    []*limit // replaced whole, and only by Apply
-	tabbed    bool     // some limit is, so every attempt has a tab
+	tabbed    bool     // some limit is
+	needTabs  bool     // some limit is, or counts by replies, so every attempt has a tab
 
 	maxSubjects int
 	seed        maphash.Seed
@@ -37,6 +39,10 @@ func (ms *meters) share(now meter.Now, m *limit, next uint64) (changed bool) {
 	old, linked := m.rule, ms.linkedTo(m, member.Size)
 	if changed = old == nil || old.Member != member || old.Quota != m.quota || !slices.Equal(m.linked, linked); changed {
 		m.rule, m.linked, m.unchangedFrom = meter.NewRule(m.quota, member, linked...), linked, next
+		if m.rule.ByReply && !m.byEndpoint { // endpoints may differ in how long they take, and accounts do not
+			m.trips = cmp.Or(m.trips, new(meter.RoundTrips))
+			m.rule.Trips = m.trips
+		}
 	}
 	switch {
 	case m.rule.Silent:

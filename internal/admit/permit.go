@@ -53,8 +53,8 @@ type Outcome struct {
 	// Revoked says that the provider refused the app key.
 	Revoked bool
 	Pause   time.Duration
-	// Succeeded says that the attempt returned no error.
-	Succeeded bool
+	// Succeeded says that the attempt returned no error, and Replied that the provider answered it.
+	Succeeded, Replied bool
 	// NotSent gives back all that was charged. Refused gives back the tokens and points,
 	// unless they have been corrected.
 	NotSent, Refused bool

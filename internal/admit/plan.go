@@ -69,6 +69,7 @@ func (l *Limiter) Apply(p Plan) error {
 		}
 	}
 	ms.tabbed = slices.ContainsFunc(ms.limits, (*limit).tabbed)
+	ms.needTabs = ms.tabbed || slices.ContainsFunc(ms.limits, (*limit).auto)
 	l.arrangeKeysLocked(p.Keys)
 	l.reshareLocked(true)
 	return nil

@@ -63,7 +63,7 @@ func (l *Limiter) beginRunLocked(now meter.Now, r *Request) {
 		return
 	}
 	n.retryAt = now.Mono + runFor // unless some call joins
-	if l.waiting.Len() > 0 || len(l.keys) > 1 || l.meters.tabbed || !l.learning.quiet.Load() || r.Repeat {
+	if l.waiting.Len() > 0 || len(l.keys) > 1 || l.meters.needTabs || !l.learning.quiet.Load() || r.Repeat {
 		return
 	}
 	room := int64(math.MaxInt32)

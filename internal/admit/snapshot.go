@@ -36,6 +36,7 @@ type Snapshot struct {
 type LimitState struct {
 	Name                   ledger.Name
 	Share, Rate, Learned   float64
+	Headroom               float64
 	Spent                  uint64
 	Lent, Borrowed, Wasted uint64
 	Recent                 []int
@@ -149,9 +150,12 @@ func (l *Limiter) snapshot() Snapshot {
 
 func (m *limit) state(now meter.Now, waiting int) LimitState {
 	s := LimitState{
-		Name: m.name, Share: m.rule.Share, Rate: m.rule.Rate, Learned: m.rule.Rate,
+		Name: m.name, Share: m.rule.Share, Rate: m.rule.Pace(m.trips), Learned: m.rule.Pace(m.trips),
 		Recent: m.usage.spent.Recent(now.Mono), Spent: m.usage.spent.Total, Open: m.usage.open, Waited: m.usage.waited, Waiting: waiting,
 		Lent: m.usage.lent, Borrowed: m.usage.borrowed, Wasted: m.usage.wasted,
+	}
+	if m.quota.Kind.Paced() {
+		s.Headroom = math.Round(1e6*(1-m.trips.Utilization(m.rule))) / 1e6
 	}
 	if m.holding != nil {
 		s.Share = float64(m.holding.base)

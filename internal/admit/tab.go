@@ -6,9 +6,9 @@ import (
 	"github.com/sluice/sluice/internal/admit/meter"
 )
 
-// A Tab lists what an attempt has taken and may give back: its estimates, and its slots
-// at Concurrent limits. It is open until the attempt has finished and every hold on it is
-// released. A guard with no such limit makes none.
+// A Tab lists what an attempt has taken and may give back: its estimates, its slots
+// at Concurrent limits, and the charges that count until its reply. It is open until the attempt
+// has finished and every hold on it is released. A guard with no such limit makes none.
 //
 // It is also the attempt's context, which saves that an allocation.
 type Tab struct {
@@ -18,20 +18,27 @@ type Tab struct {
 	permit  Permit
 	entries []entry
 	slot    bool
+	// correctable says that some limit of the guard counts units or slots.
+	correctable bool
 	// The limiter's lock guards these, and what is in the entries.
-	holders   int // the attempt and its holds; zero once closed
-	corrected bool
+	holders           int // the attempt and its holds; zero once closed
+	corrected, landed bool
 }
 
 // An entry is what a tab has open at one gate.
 type entry struct {
 	gate     *quotaGate
 	units    int64
+	first    int64 // the units before any correction
 	borrowed int64 // the part that loans paid, which cannot be given back
 	estimate meter.Estimate
 }
 
-type tabKey struct{}
+// These find the innermost tab that is correctable, and the innermost of one limiter.
+type (
+	tabKey    struct{}
+	ownTabKey struct{ *Limiter }
+)
 
 // Attach makes t the context of its attempt.
 func (t *Tab) Attach(attempt context.Context) context.Context {
@@ -41,13 +48,13 @@ func (t *Tab) Attach(attempt context.Context) context.Context {
 
 // Value implements context.Context.
 func (t *Tab) Value(key any) any {
-	if key == (tabKey{}) {
+	if key == (tabKey{}) && t.correctable || key == (ownTabKey{t.Limiter()}) {
 		return t
 	}
 	return t.Context.Value(key)
 }
 
-// TabIn returns the innermost tab of ctx, or nil.
+// TabIn returns the innermost tab of ctx that can be corrected or held, or nil.
 func TabIn(ctx context.Context) *Tab {
 	t, _ := ctx.Value(tabKey{}).(*Tab)
 	return t
@@ -60,20 +67,56 @@ func (t *Tab) Limiter() *Limiter { return t.permit.key.limiter }
 func (t *Tab) HasSlot() bool { return t.slot }
 
 // openTabLocked follows the charge of the route just found, and returns p with its tab.
-func (l *Limiter) openTabLocked(p Permit) Permit {
-	t := &Tab{permit: p, holders: 1}
+func (l *Limiter) openTabLocked(now meter.Now, p Permit) Permit {
+	t := &Tab{permit: p, holders: 1, correctable: l.meters.tabbed}
 	t.origin, t.permit.origin = origin{p.key, t}, &t.origin
 	for _, s := range l.route.steps {
-		if g := quotaOf(s.Gate); g != nil && g.limit.tabbed() {
+		if g := quotaOf(s.Gate); g != nil && (g.limit.tabbed() || g.Rule().ByReply) {
 			if t.entries == nil {
 				t.entries = make([]entry, 0, len(l.route.steps)) // never to grow, as meters point into it
 			}
-			t.entries = append(t.entries, entry{gate: g, units: s.Cost})
+			t.entries = append(t.entries, entry{gate: g, units: s.Cost, first: s.Cost})
 			t.slot = t.slot || s.Slot
-			g.open(&t.entries[len(t.entries)-1])
+			g.open(now, &t.entries[len(t.entries)-1])
 		}
 	}
 	return t.permit
+}
+
+// estimateAt returns what t has open at g, or nil. T may be nil.
+func (t *Tab) estimateAt(g *quotaGate) *meter.Estimate {
+	for i := 0; t != nil && i < len(t.entries); i++ {
+		if t.entries[i].gate == g {
+			return &t.entries[i].estimate
+		}
+	}
+	return nil
+}
+
+// Replied says that the attempt whose context this is has its reply, though it goes on.
+func (l *Limiter) Replied(attempt context.Context) {
+	t, _ := attempt.Value(ownTabKey{l}).(*Tab)
+	if t == nil {
+		return
+	}
+	l.lock()
+	defer l.mu.Unlock()
+	now := l.nowLocked()
+	t.landLocked(now, true)
+	l.dispatchLocked(now)
+}
+
+func (t *Tab) landLocked(now meter.Now, replied bool) {
+	if t.landed {
+		return
+	}
+	t.landed = true
+	for i := range t.entries {
+		if e := &t.entries[i]; e.gate.Trips() != nil {
+			e.gate.land(now, t.permit, e, replied)
+			t.Limiter().waiting.Poke(e.gate.inLine())
+		}
+	}
 }
 
 // Correct replaces t's estimates, unless it has closed.
@@ -135,7 +178,7 @@ func (t *Tab) finishLocked(now meter.Now, o *Outcome) {
 	if o.NotSent || o.Refused && !t.corrected {
 		t.amendLocked(now, &meter.Cost{})
 	}
-	if !o.Succeeded {
+	if t.landLocked(now, o.Replied); !o.Succeeded {
 		t.holders = 1
 	}
 	t.releaseLocked(now)
@@ -163,9 +206,10 @@ func (t *Tab) releaseLocked(now meter.Now) {
 	for i := range t.entries {
 		e := &t.entries[i]
 		g := e.gate
-		g.close(now, t.permit, e)
-		unwanted = unwanted || g.limit.name.Key != "" && !l.waiting.Knows(g.inLine())
-		l.waiting.Poke(g.inLine())
+		if g.close(now, t.permit, e); g.limit.tabbed() {
+			unwanted = unwanted || g.limit.name.Key != "" && !l.waiting.Knows(g.inLine())
+			l.waiting.Poke(g.inLine())
+		}
 	}
 	if unwanted {
 		l.offerKeyLocked(now, t.permit.key)

@@ -14,6 +14,8 @@ const guessedWait = 100 * time.Millisecond
 // tabbed reports whether calls may give back what they take from m.
 func (m *limit) tabbed() bool { return m.unit != meter.Requests || m.quota.Kind == meter.Concurrent }
 
+func (m *limit) auto() bool { return m.quota.Auto && m.quota.Kind.Paced() }
+
 // inLine is g as the line knows it.
 func (g *quotaGate) inLine() gate {
 	switch {
@@ -35,20 +37,35 @@ func quotaOf(g line.Gate) *quotaGate {
 
 func (g *quotaGate) quota() *quotaGate { return g }
 
-func (g *quotaGate) open(e *entry) {
+func (g *quotaGate) open(now meter.Now, e *entry) {
 	if g.tabs++; g.trade != nil {
 		e.borrowed = g.trade.paid
 	}
-	g.addOpen(e.units)
-	g.Open(&e.estimate)
+	if g.CountsByReply() {
+		g.Launch(now, &e.estimate, e.units-e.borrowed)
+	}
+	if g.Open(&e.estimate); g.limit.tabbed() {
+		g.addOpen(e.units)
+	}
+}
+
+// land says that p's call has its reply, or will have none.
+func (g *quotaGate) land(now meter.Now, p Permit, e *entry, replied bool) {
+	g.followRule(now)
+	if g.Land(now, &e.estimate, p.mono, replied); g.limit.byEndpoint && replied {
+		g.limit.trips = g.Trips()
+	}
 }
 
 // close counts e as spent only now, since a counter must not fall.
 func (g *quotaGate) close(now meter.Now, p Permit, e *entry) {
 	m := g.limit
 	g.tabs--
-	g.addOpen(-e.units)
 	g.Close(&e.estimate)
+	if g.Weigh(e.first, e.units); !m.tabbed() {
+		return
+	}
+	g.addOpen(-e.units)
 	m.usage.spent.Add(now.Mono, uint64(e.units))
 	m.usage.wasted += uint64(max(0, e.borrowed-e.units))
 	held := now.Mono - p.mono
@@ -107,7 +124,7 @@ func (g estimateGate) correct(now meter.Now, p Permit, e *entry, actual int64) {
 			g.spendLease(now, more)
 		}
 	case more > 0:
-		g.Charge(now, more, p.serial)
+		g.charge(now, more, false)
 	}
 	if t := g.trade; t != nil && more > 0 {
 		t.owesUntil = g.Meter.ReadyAt(now, 1, 0)

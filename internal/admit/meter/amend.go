@@ -15,6 +15,10 @@ func (m *Meter) Amend(now, then Now, e *Estimate, charged, actual int64) {
 		}
 		return
 	}
+	launched := m.replies != nil && e != nil && e.flight.owner != nil
+	if launched && m.amendFlight(now, &e.flight, more) {
+		return
+	}
 	switch {
 	case more > 0 && r.Kind.windowed(): // the provider forgets it after one window, however large
 		m.bucket.Take(now.Mono, float64(min(more, r.count)))
@@ -25,7 +29,7 @@ func (m *Meter) Amend(now, then Now, e *Estimate, charged, actual int64) {
 	default:
 		m.bucket.Refund(then.Mono, float64(charged), float64(-more))
 	}
-	if expiry := r.expiry(then); r.Kind.windowed() && expiry > now.Mono {
+	if expiry := r.expiry(then); r.Kind.windowed() && expiry > now.Mono && !launched {
 		m.window.amend(expiry, more)
 	}
 }

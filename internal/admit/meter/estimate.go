@@ -14,12 +14,13 @@ import (
 type Estimate struct {
 	room         float64
 	older, newer *Estimate
+	flight       flight // zero unless the charge was launched
 }
 
 // Open begins to follow the charge just made. Close must come after.
 func (m *Meter) Open(e *Estimate) {
 	b := &m.bucket
-	if *e = (Estimate{room: math.Inf(1), older: b.newest}); e.older != nil {
+	if e.room, e.older = math.Inf(1), b.newest; e.older != nil {
 		e.older.newer = e
 	}
 	b.newest = e
@@ -35,7 +36,7 @@ func (m *Meter) Close(e *Estimate) {
 	} else {
 		m.bucket.newest = e.older
 	}
-	*e = Estimate{}
+	e.older, e.newer = nil, nil
 }
 
 // refundEstimate gives back units of e, less what would have overflowed since.

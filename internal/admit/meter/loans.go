@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// Pace is the units per second that m can be expected to let through.
+func (m *Meter) Pace() float64 { return m.rule.Pace(m.Trips()) }
+
 // Lendable reports whether one instance can pay for another's call of that cost. Where
 // a share is too small for the call, it leans on the others' shares already.
 func (r *Rule) Lendable(cost int64) bool {
@@ -14,7 +17,7 @@ func (r *Rule) Lendable(cost int64) bool {
 // Memory is how long a charge can make a difference to a paced meter.
 func (r *Rule) Memory() time.Duration {
 	if r.Kind == Bucketed {
-		return Seconds(r.burst / r.Rate)
+		return Seconds(r.burst / r.Pace(nil))
 	}
 	return r.span
 }
@@ -29,12 +32,14 @@ func (m *Meter) SurplusAt(now Now, cost int64, hold time.Duration) time.Duration
 // Lend charges a call that leaves elsewhere, at some instant of the loan. The meter must
 // be ready for it at the first of those, and counts it as if it had left at the last.
 func (m *Meter) Lend(now Now, loan Loan) {
-	if m.rule.Kind == Bucketed {
-		m.bucket.takeAt(now.Mono, loan.Until, float64(loan.Units))
-		return
+	takenAt := loan.Until
+	if m.rule.Kind.windowed() {
+		takenAt = loan.From // its bucket is only a pace, which the provider does not count
+		m.window.add(now.Mono, m.rule.expiry(now.before(now.Mono-loan.Until)), loan.Units)
 	}
-	m.bucket.takeAt(now.Mono, loan.From, float64(loan.Units)) // only a pace, which the provider does not count
-	m.window.add(now.Mono, m.rule.expiry(now.before(now.Mono-loan.Until)), loan.Units)
+	if m.bucket.takeAt(now.Mono, takenAt, float64(loan.Units)); m.replies != nil {
+		m.goBlind(now.Mono, takenAt, loan.Units)
+	}
 }
 
 // A Loan lets units leave at any instant from From to Until, because another instance has paid for them.

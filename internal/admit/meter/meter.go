@@ -9,6 +9,7 @@ type Meter struct {
 	bucket   Bucket
 	window   window
 	calendar *calendar
+	replies  *replies // nil unless the rule is ByReply
 }
 
 // Rule is the rule being followed.
@@ -16,6 +17,9 @@ func (m *Meter) Rule() *Rule { return m.rule }
 
 // Follow changes the rule, and forgets nothing that was spent.
 func (m *Meter) Follow(now Now, r *Rule) {
+	if m.replies != nil {
+		m.catchUp(now)
+	}
 	old := m.rule
 	m.rule = r
 	if r.Kind.Calendar() && m.calendar == nil {
@@ -31,6 +35,9 @@ func (m *Meter) Follow(now Now, r *Rule) {
 	if old != nil && (r.Kind == Sliding || r.span > old.span) {
 		m.window.postpone(r.span - old.span)
 	}
+	if r.ByReply || m.replies != nil {
+		m.followReplies(now, old)
+	}
 }
 
 // ReadyAt is when cost can be charged, if ahead is charged first. The cost must
@@ -41,12 +48,15 @@ func (m *Meter) ReadyAt(now Now, cost, ahead int64) time.Duration {
 	if m.calendar != nil {
 		return now.Mono
 	}
+	if m.replies != nil {
+		return m.readyByReplies(now, cost, ahead)
+	}
 	at := now.Mono
 	if !m.bucket.holds(at, cost, ahead) { // the compiler inlines this, and not ReadyAt
 		at = m.bucket.ReadyAt(at, cost, ahead)
 	}
 	if r.Kind.windowed() && !m.window.holds(cost+ahead, r.count) {
-		at = max(at, m.roomAt(now.Mono, cost, ahead))
+		at = max(at, m.roomAt(now, cost, ahead))
 	}
 	if r.turns.cycle > 0 {
 		at = r.turns.next(now, at)
@@ -54,16 +64,37 @@ func (m *Meter) ReadyAt(now Now, cost, ahead int64) time.Duration {
 	return at
 }
 
-func (m *Meter) roomAt(now time.Duration, cost, ahead int64) time.Duration {
+func (m *Meter) roomAt(now Now, cost, ahead int64) time.Duration {
 	r, units := m.rule, cost+ahead
 	if units <= r.count {
-		return m.window.roomAt(now, units, r.count)
+		return m.fitsAt(now, units)
 	}
-	windows := (units - 1) / r.count
+	windows, each := (units-1)/r.count, r.span
 	if r.Kind == Fixed { // the first may be about to end
-		return max(m.window.roomAt(now, cost, r.count), now+Seconds(float64(windows-1)*r.Per.Seconds()))
+		return max(m.fitsAt(now, cost), now.Mono+Seconds(float64(windows-1)*r.Per.Seconds()))
 	}
-	return m.window.roomAt(now, units-windows*r.count, r.count) + Seconds(float64(windows)*r.span.Seconds())
+	if r.ByReply {
+		each = r.Per
+	}
+	return m.fitsAt(now, units-windows*r.count) + Seconds(float64(windows)*each.Seconds())
+}
+
+// fitsAt is when one window has room for that many units.
+func (m *Meter) fitsAt(now Now, units int64) time.Duration {
+	if m.replies != nil {
+		return m.roomByReplies(now, units)
+	}
+	return m.window.roomAt(now.Mono, units, m.rule.count)
+}
+
+// held is the number of units that count in a window, or that a bucket has yet to be charged.
+func (m *Meter) held(now Now) int64 {
+	a := m.replies
+	if a == nil {
+		return m.window.held(now.Mono)
+	}
+	m.catchUp(now)
+	return m.window.held(now.Mono) + a.answered.held(a.forgotten) + a.out
 }
 
 // Exhausted reports whether a calendar has no room for cost, and when it resets.
@@ -85,6 +116,9 @@ func (m *Meter) Charge(now Now, cost int64) {
 	if m.rule.Kind.windowed() {
 		m.window.add(now.Mono, m.rule.expiry(now), cost)
 	}
+	if m.replies != nil {
+		m.goBlind(now.Mono, now.Mono, cost)
+	}
 }
 
 // Expect tells the meter that a timer is set for due. To stagger, a ranked instance
@@ -92,6 +126,9 @@ func (m *Meter) Charge(now Now, cost int64) {
 // that the fleet does not send in step.
 func (m *Meter) Expect(now Now, due time.Duration, stagger bool) {
 	r := m.rule
+	if r.Kind == Bucketed && m.CountsByReply() { // there is no headroom to leave early in
+		return
+	}
 	if m.calendar != nil || !m.bucket.Forgive(now.Mono, due) || !stagger || r.Rank == 0 || r.Size == 1 || r.turns.cycle > 0 {
 		return
 	}
@@ -111,11 +148,15 @@ func (m *Meter) Room(now Now) (units int64, wholeAt time.Duration) {
 	if m.calendar != nil {
 		return max(0, m.Spendable(now, true)), m.calendar.resetAt(now)
 	}
-	units = int64(max(0, min(m.bucket.Level(now.Mono)+1e-9, r.burst)))
-	if r.Kind.windowed() {
-		units = min(units, max(0, r.count-m.window.held(now.Mono)))
+	held := m.held(now)
+	units, wholeAt = int64(max(0, min(m.bucket.Level(now.Mono)+1e-9, r.burst))), m.window.emptyAt(now.Mono)
+	if !r.Kind.windowed() {
+		return max(0, units-held), m.bucket.ReadyAt(now.Mono, r.Depth(), held)
 	}
-	return units, max(m.bucket.ReadyAt(now.Mono, r.Depth(), 0), m.window.emptyAt(now.Mono))
+	if m.replies != nil {
+		wholeAt = m.roomByReplies(now, r.count)
+	}
+	return min(units, max(0, r.count-held)), max(m.bucket.ReadyAt(now.Mono, r.Depth(), 0), wholeAt)
 }
 
 // Used is the number of units that count in a calendar's period.
@@ -135,11 +176,16 @@ func (m *Meter) IdleAt(now Now) time.Duration {
 }
 
 // Bulky reports whether the meter's log has grown, so that Trim may free memory.
-func (m *Meter) Bulky() bool { return len(m.window.ring) > 1 }
+func (m *Meter) Bulky() bool {
+	return len(m.window.ring) > 1 || m.replies != nil && len(m.replies.answered.ring) > 1
+}
 
 // Trim frees the log if nothing in it still counts.
 func (m *Meter) Trim(now Now) {
-	if m.window.held(now.Mono) == 0 {
-		m.window = window{}
+	if m.held(now) > 0 {
+		return
+	}
+	if m.window = (window{}); m.replies != nil {
+		m.replies.answered = window{}
 	}
 }

@@ -37,6 +37,8 @@ type Quota struct {
 	Location     *time.Location
 	Reserve      float64 // the fraction kept for critical calls
 	Utilization  float64
+	// Auto says that Utilization is only for the calls that cannot be counted by their replies.
+	Auto bool
 	// Narrow says that it holds for some endpoints only.
 	Narrow bool
 }
@@ -78,6 +80,10 @@ type Rule struct {
 	Share float64
 	// Rate is the pace in units per second, or zero if the kind has none.
 	Rate float64
+	// ByReply says that calls count until their replies, and that Rate has no headroom.
+	// Trips, if not nil, is then shared by the meters.
+	ByReply bool
+	Trips   *RoundTrips
 	// MaxCost is the largest cost that can be admitted.
 	MaxCost int64
 	// Weakened says that instances should take turns but cannot, for want of ranks
@@ -125,6 +131,9 @@ func NewRule(q Quota, m Member, linked ...Quota) *Rule {
 		paced = r.Share
 	}
 	r.Rate = paced * q.Utilization / q.Per.Seconds()
+	if r.ByReply = q.Auto && !q.NeedsTurns(m.Size); r.ByReply { // turns are the same for all, and replies are not
+		r.Rate = paced / q.Per.Seconds()
+	}
 	if r.count > maxCharges {
 		r.grain = 1<<(bits.Len64(uint64(max(r.span/maxCharges, 1)))-1) - 1
 	}
@@ -152,10 +161,16 @@ func (r *Rule) NeedsWall() bool { return r.Kind == Fixed || r.Kind.Calendar() ||
 func (r *Rule) expiry(now Now) time.Duration {
 	if r.Kind == Fixed {
 		// A call near the end of a window may arrive in the next, so it counts in both.
-		_, zone := time.Unix(0, now.Wall).In(r.Location).Zone()
-		headroom := r.span - r.Per
-		latest := now.Wall + int64(zone)*int64(time.Second) + int64(headroom)
-		return now.Mono + headroom + 1 + untilPhase(latest+1, r.Per, 0)
+		return r.windowEnd(now, r.span-r.Per)
 	}
-	return (now.Mono + r.span + r.grain) &^ r.grain
+	return r.rounded(now.Mono + r.span)
+}
+
+func (r *Rule) rounded(expiry time.Duration) time.Duration { return (expiry + r.grain) &^ r.grain }
+
+// windowEnd is the end of the Fixed window that will be open after that long.
+func (r *Rule) windowEnd(now Now, after time.Duration) time.Duration {
+	_, zone := time.Unix(0, now.Wall).In(r.Location).Zone()
+	latest := now.Wall + int64(zone)*int64(time.Second) + int64(after)
+	return now.Mono + after + 1 + untilPhase(latest+1, r.Per, 0)
 }

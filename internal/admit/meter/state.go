@@ -62,6 +62,9 @@ func (m *Meter) Save(now Now) State {
 		c.used(now, m.rule)
 		return State{At: c.believed, End: c.end, Dated: c.dated + max(0, -c.moved), Undated: c.undated, Received: max(0, c.moved)}
 	}
+	if m.replies != nil {
+		m = m.blinded(now)
+	}
 	s := State{At: now.Wall, Level: m.bucket.Level(now.Mono)}
 	m.window.held(now.Mono)
 	var opened time.Duration
@@ -165,10 +168,11 @@ func (r *Rule) Half() int64 {
 
 // Outstanding is the number of units that still count against a paced meter.
 func (m *Meter) Outstanding(now Now) int64 {
+	held := m.held(now)
 	if m.rule.Kind.windowed() {
-		return m.window.held(now.Mono)
+		return held
 	}
-	return int64(math.Ceil(min(m.rule.burst-m.bucket.Level(now.Mono)-1e-9, 1<<62)))
+	return held + int64(math.Ceil(min(m.rule.burst-m.bucket.Level(now.Mono)-1e-9, 1<<62)))
 }
 
 // Assume makes a paced meter count at least that many units as outstanding at the

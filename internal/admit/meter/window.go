@@ -44,6 +44,39 @@ func (w *window) roomAt(now time.Duration, units, most int64) time.Duration {
 	return w.at(i).expiry
 }
 
+// freesWith is the first expiry of w by which it and other have freed that many units between
+// them, or far beyond the Horizon. The other's expiries count as sooner by that much.
+func (w *window) freesWith(other *window, sooner time.Duration, units int64) time.Duration {
+	i := sort.Search(int(w.used), func(i int) bool {
+		return w.at(i).total-w.expired+other.freedBy(w.at(i).expiry+sooner) >= units
+	})
+	if i == int(w.used) {
+		return 3 * Horizon
+	}
+	return w.at(i).expiry
+}
+
+func (w *window) freedBy(at time.Duration) int64 {
+	if i := sort.Search(int(w.used), func(i int) bool { return w.at(i).expiry > at }); i > 0 {
+		return w.at(i-1).total - w.expired
+	}
+	return 0
+}
+
+// merged returns a log of the charges of both.
+func (w *window) merged(other *window, now time.Duration) (both window) {
+	for i, j := 0, 0; i < int(w.used) || j < int(other.used); {
+		if j == int(other.used) || i < int(w.used) && w.at(i).expiry <= other.at(j).expiry {
+			both.add(now, w.at(i).expiry, w.unitsAt(i))
+			i++
+		} else {
+			both.add(now, other.at(j).expiry, other.unitsAt(j))
+			j++
+		}
+	}
+	return both
+}
+
 // emptyAt is when the last charge expires.
 func (w *window) emptyAt(now time.Duration) time.Duration {
 	if w.held(now) == 0 {
