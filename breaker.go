@@ -13,7 +13,9 @@ import (
 // BreakerConfig configures the circuit breakers. Each endpoint has one, for
 // transient failures. A run of throttles opens another, for the throttled scope
 // alone. After its cooldown a breaker lets one probe through at a time. A refusal by
-// this or any other guard is no failure of the provider, and does not count.
+// this or any other guard is no failure of the provider, and does not count. Nor does a
+// cancellation. An attempt that runs into its caller's deadline counts if it was out far
+// longer than the endpoint's usual reply.
 type BreakerConfig struct {
 	// Failures is the number in a row that opens a breaker. Default 20.
 	Failures int

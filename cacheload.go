@@ -170,7 +170,7 @@ func (b *batchCall[K, V]) estimate() {
 }
 
 func (b *batchCall[K, V]) retrying(f *failure) {
-	if f.otherKey {
+	if f.effects.OtherKey {
 		b.batch.Retry(nil, 0)
 	} else {
 		b.batch.Retry(f.Error, min(f.Verdict.RetryAfter, meter.Horizon))

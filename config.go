@@ -35,6 +35,10 @@ type Config struct {
 
 	Retry   RetryConfig
 	Breaker BreakerConfig
+	// Hedge, if not nil, gives slow calls a second attempt from spare quota.
+	Hedge *HedgeConfig `json:",omitzero"`
+	// Adaptive, if not nil, lets the number of calls in flight follow their latency.
+	Adaptive *AdaptiveConfig `json:",omitzero"`
 
 	// MaxWait bounds each wait for a permit or a retry. A call that would
 	// certainly wait longer is refused at once. Default 1 minute.
@@ -93,6 +97,7 @@ func (c *Config) complete(f *check.Fields) {
 	c.Partition.complete(f)
 	c.Retry.complete(f)
 	c.Breaker.complete(f)
+	c.Adaptive = c.Adaptive.completed(f, c.MaxInFlight)
 }
 
 // Settings is the part of a guard's configuration that can change while it runs.

@@ -49,8 +49,8 @@ const (
 type Error struct {
 	Reason Reason
 	// Limit names the limit that refused the call, if one did. Bounds that are
-	// not Limits go by their field: "MaxInFlight", "MaxWaiters", "MaxScopes",
-	// "MaxLoads", "Settle" and "Degraded". "provider" is a pause, rate or
+	// not Limits go by their field: "MaxInFlight", "Adaptive", "MaxWaiters",
+	// "MaxScopes", "MaxLoads", "Settle" and "Degraded". "provider" is a pause, rate or
 	// allowance learned from the provider.
 	Limit string
 	// Scope says which other calls the refusal or throttle holds for.
@@ -58,8 +58,8 @@ type Error struct {
 	// RetryAfter is the earliest time worth coming back, or zero if waiting
 	// will not help.
 	RetryAfter time.Duration
-	// NoSlot says that the call was refused by MaxInFlight or a Concurrent limit. A
-	// slot frees whenever a call ends, so RetryAfter is only a guess.
+	// NoSlot says that the call was refused by MaxInFlight, Adaptive or a Concurrent
+	// limit. A slot frees whenever a call ends, so RetryAfter is only a guess.
 	NoSlot bool `json:",omitzero"`
 	// Attempts is the number of times that the guarded function ran.
 	Attempts int

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/admit/breaker"
 	"github.com/sluice/sluice/internal/callback"
 	"github.com/sluice/sluice/internal/check"
+	"github.com/sluice/sluice/internal/hedge"
 )
 
 // A Guard stands between a program and one provider. It is safe for concurrent use.
@@ -20,6 +21,9 @@ type Guard struct {
 	limiter *admit.Limiter
 	budget  retryBudget
 	log     *eventLog
+
+	hedging   *hedge.Policy // nil if off
+	hedgeWins atomic.Uint64
 
 	updating sync.Mutex // makes each Update one step
 	settings atomic.Pointer[Settings]
@@ -46,11 +50,12 @@ func New(config Config) (*Guard, error) {
 		Instances: config.Partition.Instances, Rank: config.Partition.Rank,
 	}
 	settings.complete(&bad, "Partition.", config.Partition.Discover != nil)
+	hedging := config.Hedge.policy(&bad)
 	if err := bad.Err("sluice"); err != nil {
 		return nil, err
 	}
 
-	g := &Guard{config: config, budget: newRetryBudget(config.Retry.Budget), log: newEventLog(config.Logger, config.Name)}
+	g := &Guard{config: config, hedging: hedging, budget: newRetryBudget(config.Retry.Budget), log: newEventLog(config.Logger, config.Name)}
 	post, err := g.post()
 	if err != nil {
 		g.log.close()
@@ -59,7 +64,7 @@ func New(config Config) (*Guard, error) {
 	g.limiter = admit.New(admit.Options{
 		MaxWaiters: config.MaxWaiters, MaxInFlight: config.MaxInFlight, MaxScopes: config.MaxScopes,
 		Breaker: config.Breaker.policy(), Settle: config.Partition.Settle, Discovered: config.Partition.Discover != nil,
-		Ledger: ledgerIn(config.Store, config.Name), OnFault: g.fault, Post: post,
+		Ledger: ledgerIn(config.Store, config.Name), OnFault: g.fault, Post: post, Adaptive: config.Adaptive.limit(),
 	})
 	if err := g.apply(settings); err != nil {
 		g.log.close()
@@ -121,28 +126,43 @@ func run[T any](x *execution, fn func(context.Context) (T, error)) (none T, _ *E
 }
 
 // attempt runs fn under x's permit, and finishes the permit however fn ends.
-func attempt[T any](x *execution, fn func(context.Context) (T, error)) (T, *failure) {
+func attempt[T any](x *execution, fn func(context.Context) (T, error)) (value T, _ *failure) {
 	defer x.finish(&admit.Outcome{}) // in case fn or Classify panics
 	ctx := x.ctx
-	if key := x.permit.Key(); key != "" {
-		ctx = context.WithValue(ctx, keyNameKey{}, key)
-	}
 	if x.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, x.timeout)
 		defer cancel()
 	}
-	if tab := x.permit.Tab; tab != nil {
-		ctx = tab.Attach(ctx)
+	var err error
+	if ctx = x.withPermit(ctx); x.guard.hedging == nil {
+		value, err = fn(ctx)
+	} else {
+		value, err = offerRace(ctx, x, fn)
 	}
-	value, err := fn(ctx)
 	if err != nil {
 		return value, x.fail(err)
 	}
-	if effects := x.finish(&admit.Outcome{Succeeded: true, Replied: true, Health: breaker.Success}); effects.BreakerChanged {
+	x.succeed(true)
+	return value, nil
+}
+
+// withPermit adds to ctx what the guarded function may ask of x's permit.
+func (x *execution) withPermit(ctx context.Context) context.Context {
+	if key := x.permit.Key(); key != "" {
+		ctx = context.WithValue(ctx, keyNameKey{}, key)
+	}
+	if tab := x.permit.Tab; tab != nil {
+		ctx = tab.Attach(ctx)
+	}
+	return ctx
+}
+
+// succeed finishes the permit of an attempt that returned no error. Its holds stand only if its result is used.
+func (x *execution) succeed(used bool) {
+	if effects := x.finish(&admit.Outcome{Succeeded: used, Replied: true, Health: breaker.Success}); effects.BreakerChanged {
 		x.emitBreaker(x.permit.Key(), effects)
 	}
-	return value, nil
 }
 
 // An execution is the state of one call. It lives on its caller's stack, and belongs
@@ -158,8 +178,9 @@ type execution struct {
 	permit  admit.Permit
 	holding bool // the permit is yet to be finished
 
-	last              *Error // of the latest attempt
-	backoffs, retakes int
+	last                         *Error // of the latest attempt
+	hedges                       int    // sent since then
+	backoffs, throttles, retakes int
 }
 
 func (x *execution) begin(ctx context.Context, g *Guard, call *Call) {

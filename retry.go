@@ -2,6 +2,7 @@ package sluice
 
 import (
 	"cmp"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -16,10 +17,14 @@ import (
 // RetryConfig says how failed attempts are retried. The delay is random, from
 // zero up to a bound that starts at Base and doubles up to Cap. A wait that the
 // provider asks for replaces it.
+//
+// After a throttle that gives no wait, or whose wait was of no use, the retries are
+// spread out instead: the first comes after a tenth of the limit's window, and the
+// last after half of [Config.MaxWait], or Cap.
 type RetryConfig struct {
 	// Attempts is the most that one call makes, the first included. Default 4.
 	Attempts int
-	// Base is also the pause after a throttle that gives no wait. Default 100 ms.
+	// Base is also the first pause after a throttle that gives no wait. Default 100 ms.
 	Base time.Duration
 	// Cap defaults to 30 seconds, or Base if that is longer.
 	Cap time.Duration
@@ -46,10 +51,12 @@ const maxRetakes = 10
 
 func (x *execution) attempts() int {
 	if x.last == nil {
-		return 0
+		return x.hedges
 	}
-	return x.last.Attempts
+	return x.last.Attempts + x.hedges
 }
+
+func (g *Guard) attemptsOf(call *Call) int { return cmp.Or(call.Attempts, g.config.Retry.Attempts) }
 
 // backOff returns nil when it is time to try again, or else the error of the call.
 func (x *execution) backOff(f *failure) *Error {
@@ -57,7 +64,7 @@ func (x *execution) backOff(f *failure) *Error {
 		x.retakes, x.request.Retry = x.retakes+1, false
 		return nil
 	}
-	x.last, x.retakes, x.request.Retry = f.Error, 0, true
+	x.last, x.hedges, x.retakes, x.request.Retry = f.Error, 0, 0, true
 	delay, again := x.planRetry(f)
 	if !again {
 		return f.Error
@@ -82,28 +89,53 @@ func (x *execution) planRetry(f *failure) (delay time.Duration, again bool) {
 	g, v := x.guard, f.Verdict
 	unsure := v.Class == ClassTransient && x.call.NonIdempotent && !v.NotApplied
 	switch {
-	case f.Attempts >= cmp.Or(x.call.Attempts, g.config.Retry.Attempts), f.Reason == ReasonCanceled, unsure, v.NoRetry:
+	case f.Attempts >= g.attemptsOf(&x.call), f.Reason == ReasonCanceled, unsure, v.NoRetry:
 		return 0, false
-	case f.otherKey && v.Class != ClassTransient:
+	case f.effects.OtherKey && v.Class != ClassTransient:
 		return 0, true
 	case v.Class != ClassTransient && v.Class != ClassThrottled:
 		return 0, false
 	}
 
-	patience := x.request.MaxWait
-	if v.RetryAfter == 0 {
+	patience, left := x.request.MaxWait, meter.Horizon
+	if deadline, ok := x.ctx.Deadline(); ok {
+		left = time.Until(deadline) - 1
+	}
+	if v.Class == ClassThrottled {
+		x.throttles++
+	}
+	// The call has waited as it was told, and no other has got through either.
+	misled := x.throttles > 1 && f.effects.Throttles > 1
+	switch {
+	case v.RetryAfter > g.config.MaxPause:
+		delay = v.RetryAfter // a shorter wait is served in the line, by the scope's pause
+	case v.Class == ClassThrottled && (v.RetryAfter == 0 || misled):
+		delay = g.config.Retry.spread(x.throttles, g.attemptsOf(&x.call)-f.Attempts-1, f.effects.Window, min(patience/2, left-left/5))
+	case v.RetryAfter == 0:
 		x.backoffs++
 		delay = max(0, min(rand.N(doubling.Delay(x.backoffs, g.config.Retry.Base, g.config.Retry.Cap)+1), patience))
-	} else if v.RetryAfter > g.config.MaxPause {
-		delay = v.RetryAfter // a shorter wait is served in the line, by the scope's pause
 	}
-	if deadline, ok := x.ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)-1)
-	}
-	if max(delay, v.RetryAfter) > patience {
+	if max(delay, v.RetryAfter) > min(patience, left) {
 		return 0, false
 	}
 	return delay, v.Class == ClassThrottled || g.budget.spend(g.limiter.Counts().FirstAttempts)
+}
+
+// spread is the delay after a call's nth throttle, when more retries can follow this one. The delays
+// rise by one factor to the longest, since the provider's window may be longer than any we know of.
+func (c *RetryConfig) spread(n, more int, window, longest time.Duration) time.Duration {
+	if longest = min(longest, c.Cap); longest <= 0 {
+		return 0
+	}
+	first := cmp.Or(window/10, min(10*c.Base, time.Second))
+	first = min(max(first, c.Base), longest/4+1)
+	steps := float64(n - 1)
+	way := 0.5 // for an only retry
+	if n > 1 || more > 0 {
+		way = steps / (steps + float64(more))
+	}
+	delay := float64(first) * max(math.Exp2(steps), math.Pow(float64(longest)/float64(first), way))
+	return time.Duration(min(1.25*delay, float64(longest)) * (1 - rand.Float64()/5))
 }
 
 const (

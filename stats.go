@@ -14,11 +14,15 @@ type Stats struct {
 	Name string
 	// Calls counts the uses of Do, Allow and Wait, and the loads of caches.
 	Calls uint64
-	// Admitted counts the permits given, those of retries included.
+	// Admitted counts the permits given, those of retries and hedges included.
 	Admitted uint64
 	Retries  uint64
+	// Hedges counts the second attempts sent beside slow ones, and HedgeWins those that gave the value.
+	Hedges, HedgeWins uint64 `json:",omitzero"`
 	// Throttles counts the attempts that the provider throttled.
 	Throttles uint64
+	// Timeouts counts the attempts that ran into their caller's deadline, or a timeout of their own.
+	Timeouts uint64 `json:",omitzero"`
 	// Waits counts the permits that were waited for, and Waited sums the waits.
 	Waits  uint64
 	Waited time.Duration
@@ -26,6 +30,9 @@ type Stats struct {
 	Errors []ErrorCount
 
 	InFlight int
+	// InFlightLimit is the bound on that: where [Config.Adaptive] has put it, or
+	// [Config.MaxInFlight], or zero if there is none.
+	InFlightLimit int `json:",omitzero"`
 	// Waiting holds the number of waiters of each priority.
 	Waiting  map[Priority]int
 	Degraded bool
@@ -186,8 +193,9 @@ func (g *Guard) Stats() Stats {
 	settings, snap := g.Settings(), g.limiter.Snapshot()
 	s := Stats{
 		Name: g.config.Name, Calls: snap.Calls, Admitted: snap.Admitted, Retries: snap.Retries, Throttles: snap.Throttles,
-		Waits: snap.Waits, Waited: snap.Waited, Errors: errorCounts(snap.Errors), InFlight: snap.InFlight,
-		Waiting: map[Priority]int{}, Degraded: settings.Degraded, Fleet: FleetStats(snap.Fleet),
+		Hedges: snap.Hedges, HedgeWins: g.hedgeWins.Load(),
+		Timeouts: snap.Timeouts, Waits: snap.Waits, Waited: snap.Waited, Errors: errorCounts(snap.Errors), InFlight: snap.InFlight,
+		InFlightLimit: snap.InFlightLimit, Waiting: map[Priority]int{}, Degraded: settings.Degraded, Fleet: FleetStats(snap.Fleet),
 	}
 	for level, n := range snap.Waiting {
 		s.Waiting[priorityAt(level)] = n

@@ -2,6 +2,7 @@ package sluice
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"time"
 
@@ -167,13 +168,15 @@ const (
 	// longestExhausted is a day with a change of clocks. A monthly quota is
 	// probed once a day, so that a wrong reset time cannot lock us out.
 	longestExhausted = 25 * time.Hour
+	// longestGuessedPause is what a pause grows to while the provider throttles every call.
+	longestGuessedPause = 5 * time.Second
 )
 
 // A failure is an attempt that returned an error.
 type failure struct {
 	*Error
-	stale    bool // it was no attempt, and the permit is to be taken again
-	otherKey bool // another app key could serve the call
+	effects admit.Effects
+	stale   bool // it was no attempt, and the permit is to be taken again
 }
 
 // fail judges the error of an attempt, and finishes its permit.
@@ -188,9 +191,34 @@ func (x *execution) fail(err error) *failure {
 	outcome.NotSent = mark != nil && mark.notSent
 	outcome.Refused = (e.Verdict.refused() || Refusal(err) != nil) && (x.load == nil || !x.load.servedSome())
 	outcome.Replied = e.Verdict.Class != ClassTransient && !outcome.NotSent && refusalIn(err) == nil && x.ctx.Err() == nil
+	outcome.TimedOut = x.timedOut(e)
 	effects := x.finish(&outcome)
 	x.announce(x.permit.Key(), e, &outcome, effects)
-	return &failure{Error: e, stale: isStale(err), otherKey: effects.OtherKey}
+	return &failure{Error: e, effects: effects, stale: isStale(err)}
+}
+
+// timedOut returns how long the attempt had been out when its time was up, or zero if it did not end so.
+func (x *execution) timedOut(e *Error) time.Duration {
+	var inner *Error
+	if e.Verdict.Class != ClassTransient || errors.As(e.Err, &inner) && inner.Attempts == 0 { // it was another guard that kept it
+		return 0
+	}
+	out := x.permit.Age()
+	switch deadline, _ := x.ctx.Deadline(); {
+	case errors.Is(e.cause, context.DeadlineExceeded):
+		return max(1, out-max(0, time.Since(deadline))) // a function that is slow to notice says nothing of the provider
+	case e.cause == nil && (x.timeout > 0 && out >= x.timeout || errors.Is(e.Err, context.DeadlineExceeded)):
+		return max(1, out)
+	}
+	return 0
+}
+
+// ended is ctx.Err, and does not lag behind the deadline. A connection's own timer may be the first to fire.
+func ended(ctx context.Context) error {
+	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil && !time.Now().Before(deadline) {
+		return context.DeadlineExceeded
+	}
+	return ctx.Err()
 }
 
 // refused reports whether the provider is known to have done no work. To find that an
@@ -201,10 +229,10 @@ func (v Verdict) refused() bool {
 
 // announce tells the hook, the log and the fleet what the failure e changed.
 func (x *execution) announce(key string, e *Error, o *admit.Outcome, effects admit.Effects) {
-	e.RetryAfter = max(e.RetryAfter, effects.Cooldown)
+	e.RetryAfter = max(e.RetryAfter, effects.Cooldown, effects.Pause)
 	if effects.NewPause {
 		x.guard.relayPause(relayedPause{
-			Scope: e.Scope, Key: key, Endpoint: x.call.Endpoint, Account: x.call.Account, For: o.Pause, Exhausted: o.Exhausted,
+			Scope: e.Scope, Key: key, Endpoint: x.call.Endpoint, Account: x.call.Account, For: effects.Pause, Exhausted: o.Exhausted,
 		})
 	}
 	if o.Throttled || o.Exhausted {
@@ -222,7 +250,7 @@ func (x *execution) interpret(e *Error) admit.Outcome {
 	o := admit.Outcome{Scope: admit.Scope(v.Scope)}
 	switch v.Class {
 	case ClassTransient:
-		if e.cause = x.ctx.Err(); e.cause != nil {
+		if e.cause = ended(x.ctx); e.cause != nil {
 			e.Reason = ReasonCanceled
 			break
 		}
@@ -234,6 +262,7 @@ func (x *execution) interpret(e *Error) admit.Outcome {
 	case ClassThrottled:
 		e.RetryAfter = cmp.Or(v.RetryAfter, config.Retry.Base)
 		o.Throttled, o.SlowDown, o.Pause = true, !v.KeepRate, min(e.RetryAfter, config.MaxPause)
+		o.LongestPause = min(longestGuessedPause, config.Retry.Cap, config.MaxPause)
 	case ClassExhausted:
 		e.RetryAfter = cmp.Or(v.RetryAfter, defaultExhaustedFor)
 		o.Exhausted, o.Pause = true, min(e.RetryAfter, longestExhausted)

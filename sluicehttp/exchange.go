@@ -61,6 +61,9 @@ func (x *exchange) do() (*http.Response, error) {
 	if !x.replayable() {
 		x.call.Attempts = 1
 	}
+	if x.hedgeable() {
+		return x.doHedged()
+	}
 	var last *answer
 	defer func() { last.discard() }()
 

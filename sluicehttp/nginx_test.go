@@ -108,7 +108,7 @@ func press(t testing.TB, transport http.RoundTripper, url string, calls int) int
 func TestNginxRejectsABareClientButNotAGuardedOne(t *testing.T) {
 	const burst = "burst=5 nodelay"
 	assert.Positive(t, press(t, nginxBase(t), startNginx(t, burst), 100))
-	assert.Zero(t, press(t, guardedForNginx(t, 0.97), startNginx(t, burst), 100))
+	assert.Zero(t, press(t, guardedForNginx(t, sluice.Auto), startNginx(t, burst), 100))
 }
 
 func TestNginxsRejectionsAreRetriedWithNoLimitConfigured(t *testing.T) {
@@ -124,7 +124,7 @@ func BenchmarkNginx(b *testing.B) {
 	for _, tc := range []struct {
 		name, burst string
 		utilization float64
-	}{{"burst=5,utilization=0.97", "burst=5 nodelay", 0.97}, {"no-burst,utilization=default", "", 0}} {
+	}{{"burst=5,utilization=auto", "burst=5 nodelay", sluice.Auto}, {"no-burst,utilization=default", "", 0}} {
 		b.Run(tc.name, func(b *testing.B) {
 			url, transport := startNginx(b, tc.burst), guardedForNginx(b, tc.utilization)
 			rejected := 0

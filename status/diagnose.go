@@ -168,6 +168,8 @@ func (r *report) ownFindings() (found []finding) {
 		full := slices.Contains([]string{"MaxInFlight", "MaxWaiters", "MaxScopes", "MaxLoads"}, e.Limit)
 		add(full && e.Recent > 0, finding{true, e.Limit + " turned away " + counted(e.Recent, "call") + " recently.",
 			slowDown, "Start less work at once, or raise " + e.Limit + "."})
+		add(e.Limit == "Adaptive" && e.Recent > 0, finding{true, "The service is at its capacity, and Adaptive turned away " + counted(e.Recent, "call") + " recently.",
+			slowDown, "Start less work at once. More calls in flight would only make each slower."})
 	}
 	const noticeableSlip = 10
 	for _, c := range r.Caches {

@@ -105,8 +105,7 @@ func TestAutoKeepsTheFixedHeadroomForCallsWithNoReply(t *testing.T) {
 		for name, act := range map[string]func(context.Context, *sluice.Guard) error{
 			"Wait": func(ctx context.Context, g *sluice.Guard) error { return g.Wait(ctx, sluice.Call{}) },
 			"a refused connection": func(ctx context.Context, g *sluice.Guard) error {
-				_ = do(ctx, g, sluice.Call{Attempts: 1}, failWith(errDown))
-				return nil
+				return do(ctx, g, sluice.Call{Attempts: 1}, failWith(errDown))
 			},
 		} {
 			if kind == sluice.Fixed && name != "Wait" { // whose headroom is only at the end of a window

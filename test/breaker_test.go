@@ -137,9 +137,9 @@ func TestRefusalsAndCancellationsNeverOpenTheBreaker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := touchyGuard(t, sluice.Config{Limits: perSecond(10)})
 		for range 10 {
-			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+			time.AfterFunc(time.Minute, cancel)
 			require.Equal(t, sluice.ReasonCanceled, errorOf(t, do(ctx, g, sluice.Call{}, hangUntilDone)).Reason)
-			cancel()
 		}
 		allowedNow(g, sluice.Call{})
 		for range 10 {

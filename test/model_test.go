@@ -110,6 +110,7 @@ type world struct {
 	tick      time.Duration // windows are a few of these long
 	mostCost  int
 	stored    bool
+	auto      bool // the instances mostly count by replies
 	writeTime time.Duration
 }
 
@@ -121,6 +122,9 @@ func drawWorld(seed uint64) *world {
 	w.stored, w.writeTime = w.IntN(3) > 0, pick(w.Rand, 0, 3*time.Millisecond, 40*time.Millisecond)
 	w.mostCost = pick(w.Rand, 1, 1, 2, 5)
 	w.published = sluice.Settings{Instances: 1 + w.IntN(8), Utilization: pick(w.Rand, 0.8, 0.95, 1)}
+	if w.auto = seed%3 == 2; w.auto {
+		w.published.Utilization = 0.8 // the headroom that Auto falls back on
+	}
 	w.published.Limits = w.drawLimits(1 + w.IntN(3))
 	for _, name := range []string{"j", "k"}[:pick(w.Rand, 0, 0, 2)] {
 		w.published.Keys = append(w.published.Keys, sluice.Key{Name: name, Limits: w.drawLimits(1)})
@@ -167,6 +171,9 @@ func (w *world) drawSettings() sluice.Settings {
 	for i := range s.Keys {
 		s.Keys[i].Limits = lower(s.Keys[i].Limits)
 	}
+	if w.auto && w.IntN(3) > 0 {
+		s.Utilization = sluice.Auto
+	}
 	return s
 }
 
@@ -200,6 +207,9 @@ func (w *world) run(t *testing.T) (arrivals []arrival) {
 	const ticks = 30
 	time.Sleep(pick(w.Rand, 0, 31*24*time.Hour-ticks/2*w.tick) + time.Duration(w.Int64N(int64(w.tick)))) // perhaps over a month's end
 	fleet, settings := make([]instance, w.published.Instances), w.published
+	if w.auto {
+		settings.Utilization = sluice.Auto
+	}
 	for i := range fleet {
 		fleet[i].store = fakestore.New()
 		w.start(t, &fleet[i], i+1, settings)
@@ -224,6 +234,9 @@ func (w *world) run(t *testing.T) (arrivals []arrival) {
 						unsent = false
 						time.Sleep(heldUp)
 						return sluice.ErrStalePermit
+					}
+					if w.auto {
+						defer time.Sleep(network) // for the reply
 					}
 					mu.Lock()
 					defer mu.Unlock()

@@ -18,22 +18,40 @@ import (
 // UnaryClientInterceptor runs each call through [sluice.Do]. Interceptors after
 // it in the chain run once for each attempt, and may use [sluice.KeyName].
 // Give the connection no retry policy of its own, whose attempts would pay no quota.
+//
+// With [sluice.Config.Hedge], a slow idempotent RPC with protobuf messages is hedged.
 func UnaryClientInterceptor(g *sluice.Guard, cfg Config) grpc.UnaryClientInterceptor {
 	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		call := cfg.describe(ctx, req, outbound(method))
-		_, err := sluice.Do(ctx, g, call, func(attempt context.Context) (struct{}, error) {
-			var trailer metadata.MD
-			var server peer.Peer
-			err := invoke(attempt, method, req, reply, cc, append(slices.Clip(opts), grpc.Trailer(&trailer), grpc.Peer(&server))...)
-			if err == nil || sluice.Refusal(err) != nil { // a later guard's status is not the server's
-				return struct{}{}, err
-			}
-			v := verdict(ctx, err, trailer)
-			v.NotApplied = v.NotApplied || server.Addr == nil // no connection took the call
-			return struct{}{}, sluice.Mark(err, v)
-		})
+		u := unary{method: method, req: req, reply: reply, cc: cc, invoke: invoke, opts: opts}
+		if g.Hedges(call) && u.hedgeable() {
+			return withStatus(ctx, u.doHedged(ctx, g, call))
+		}
+		_, err := sluice.Do(ctx, g, call, func(attempt context.Context) (struct{}, error) { return struct{}{}, u.send(ctx, attempt) })
 		return withStatus(ctx, err)
 	}
+}
+
+// A unary is one RPC, as the interceptor was given it.
+type unary struct {
+	method     string
+	req, reply any
+	cc         *grpc.ClientConn
+	invoke     grpc.UnaryInvoker
+	opts       []grpc.CallOption
+}
+
+// send makes one attempt, and marks its error.
+func (u *unary) send(caller, attempt context.Context) error {
+	var trailer metadata.MD
+	var server peer.Peer
+	err := u.invoke(attempt, u.method, u.req, u.reply, u.cc, append(slices.Clip(u.opts), grpc.Trailer(&trailer), grpc.Peer(&server))...)
+	if err == nil || sluice.Refusal(err) != nil { // a later guard's status is not the server's
+		return err
+	}
+	v := verdict(caller, err, trailer)
+	v.NotApplied = v.NotApplied || server.Addr == nil // no connection took the call
+	return sluice.Mark(err, v)
 }
 
 func outbound(method string) sluice.Call {

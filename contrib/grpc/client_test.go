@@ -284,3 +284,15 @@ func TestAStreamHoldsItsPermitUntilItEnds(t *testing.T) {
 	require.NoError(t, unary(t.Context(), client))
 	require.Equal(t, 7+7+100, g.Stats().Limits[1].Used)
 }
+
+func TestWithAutoAStreamsReplyIsItsHeaders(t *testing.T) {
+	g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Per: 10 * time.Millisecond}}, Utilization: sluice.Auto})
+	s := script(fail(codes.InvalidArgument), func(ctx context.Context) error { return errors.Join(grpc.SendHeader(ctx, nil), hang(ctx)) })
+	client := connect(t, s, g, idempotent)
+	require.Equal(t, codes.InvalidArgument, status.Code(streaming(t.Context(), client)), "a status with no headers still arrives")
+
+	_, err := client.FullDuplexCall(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, g.Wait(t.Context(), sluice.Call{}))
+	assert.Equal(t, 1, g.Stats().InFlight, "the next call left while the stream was still silent")
+}

@@ -41,7 +41,7 @@ func refusal(ctx context.Context, e *sluice.Error, message string) *status.Statu
 	switch {
 	case e.Reason == sluice.ReasonCanceled:
 		code = codes.Canceled
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		if errors.Is(e, context.DeadlineExceeded) && !errors.Is(ctx.Err(), context.Canceled) {
 			code = codes.DeadlineExceeded
 		}
 	case e.Err != nil:

@@ -41,6 +41,12 @@ func StreamClientInterceptor(g *sluice.Guard, cfg Config) grpc.StreamClientInter
 			opened, err := streamer(life, desc, cc, method, append(slices.Clip(opts), grpc.OnFinish(func(error) { end() }))...)
 			if err != nil {
 				end()
+			} else if g.Settings().Utilization == sluice.Auto {
+				go func() { // until the stream ends, at the latest
+					if header, _ := opened.Header(); header != nil {
+						g.Replied(attempt)
+					}
+				}()
 			}
 			return opened, err
 		}

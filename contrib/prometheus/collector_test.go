@@ -60,7 +60,7 @@ func busy(t *testing.T, name string) (text string) {
 				{Name: "tokens", Quota: 1000, Per: time.Minute, Unit: sluice.Tokens}, {Name: "streams", Quota: 2, Kind: sluice.Concurrent},
 			},
 			Keys:    []sluice.Key{{Name: name, Limits: []sluice.Limit{{Name: "day", Quota: 100, Kind: sluice.Daily}}}},
-			Breaker: sluice.BreakerConfig{Failures: 2, Cooldown: time.Hour},
+			Breaker: sluice.BreakerConfig{Failures: 2, Cooldown: time.Hour}, Adaptive: &sluice.AdaptiveConfig{},
 		})
 		for range 2 {
 			cache, err := sluice.NewCache(g, sluice.CacheConfig[int, int]{

@@ -52,9 +52,13 @@ func (s samples) addGuard(g sluice.Stats) {
 	s.add(map[*metric]float64{
 		calls: float64(g.Calls), admitted: float64(g.Admitted), retries: float64(g.Retries), throttles: float64(g.Throttles),
 		waits: float64(g.Waits), waited: g.Waited.Seconds(), inFlight: float64(g.InFlight), degraded: oneIf(g.Degraded),
+		timeouts: float64(g.Timeouts), hedges: float64(g.Hedges), hedgeWins: float64(g.HedgeWins),
 		fleetSize: float64(g.Fleet.Size), fleetDivisor: float64(g.Fleet.Divisor), fleetReady: oneIf(g.Fleet.Ready),
 		fleetWeakened: oneIf(g.Fleet.Weakened), fleetFailing: oneIf(g.Fleet.Failing), fleetDropped: float64(g.Fleet.Dropped),
 	})
+	if g.InFlightLimit > 0 {
+		s[inFlightLimit.with()] = float64(g.InFlightLimit)
+	}
 	for _, p := range []sluice.Priority{sluice.Background, sluice.Normal, sluice.Critical} {
 		s[waiting.with(p.String())] = float64(g.Waiting[p])
 	}
@@ -116,7 +120,7 @@ func (s samples) addLimit(l sluice.LimitStats) {
 		values[limitLent], values[limitBorrowed], values[limitWasted] = float64(l.Lent), float64(l.Borrowed), float64(l.Wasted)
 	}
 	if l.Limit.Per > 0 {
-		values[limitRate], values[limitLearned] = l.Rate, l.Learned
+		values[limitRate], values[limitLearned], values[limitHeadroom] = l.Rate, l.Learned, l.Headroom
 	} else if l.Limit.Kind.Calendar() && l.Limit.By == 0 && l.Share > 0 {
 		values[limitUsed], values[limitReset] = float64(l.Used)/l.Share, l.Reset.Seconds()
 	}

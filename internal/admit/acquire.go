@@ -70,6 +70,9 @@ func (l *Limiter) hopelessLocked(now meter.Now, r *Request) Refusal {
 func (l *Limiter) grantLocked(now meter.Now, r *Request) Permit {
 	l.chargeLocked(now, r, 1)
 	p := Permit{origin: &l.route.key.origin, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
+	if r.Attempt && l.replies.due(now.Mono) {
+		p.origin = &l.route.key.timedOrigin
+	}
 	if l.meters.needTabs && r.Attempt {
 		return l.openTabLocked(now, p)
 	}

@@ -141,7 +141,7 @@ func (l *Limiter) sureCallsLocked(now meter.Now, w *want, cost int64, demand lin
 	for _, s := range l.route.steps {
 		switch g := s.Gate.(type) {
 		case *slots:
-			calls = min(calls, int64(g.most-g.inUse()))
+			calls = min(calls, int64(g.most()-g.inUse()))
 		case slotGate:
 			calls = min(calls, g.free())
 		}

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/admit/adapt"
 	"github.com/sluice/sluice/internal/admit/fleet"
 	"github.com/sluice/sluice/internal/admit/line"
 	"github.com/sluice/sluice/internal/admit/meter"
@@ -20,13 +21,23 @@ type gate interface {
 	refusal(now meter.Now) Refusal
 }
 
-// slots counts the attempts in flight, for MaxInFlight. It is a gate only if they are bounded.
+// slots counts the attempts in flight, for MaxInFlight or an adaptive limit. It is a gate only if they are bounded.
 type slots struct {
-	most  int
-	taken uint64
+	bounded  bool // it never changes
+	fixed    int
+	adaptive *adapt.Limit
+	taken    uint64
 	// freed needs no lock, so that the usual attempt can end without it. With a
 	// bound it changes only under the lock, as a waiter may need waking.
 	freed atomic.Uint64
+}
+
+// most is zero if there is no bound.
+func (s *slots) most() int {
+	if s.adaptive != nil {
+		return s.adaptive.Calls()
+	}
+	return s.fixed
 }
 
 func (s *slots) inUse() int { return int(s.taken - s.freed.Load()) }
@@ -34,7 +45,7 @@ func (s *slots) inUse() int { return int(s.taken - s.freed.Load()) }
 func (*slots) Level() line.Level { return line.Group }
 
 func (s *slots) ReadyAt(now meter.Now, _, _ int64, _ int) time.Duration {
-	if s.inUse() >= s.most {
+	if s.inUse() >= s.most() {
 		return meter.Never
 	}
 	return now.Mono
@@ -43,8 +54,12 @@ func (s *slots) ReadyAt(now meter.Now, _, _ int64, _ int) time.Duration {
 func (*slots) await(meter.Now, int64, time.Duration) {}
 func (*slots) Charge(meter.Now, int64, uint64)       {} // chargeLocked counts, gate or no gate
 
-func (*slots) refusal(meter.Now) Refusal {
-	return Refusal{Cause: NoSlot, Scope: ScopeApp, Limit: "MaxInFlight", RetryAfter: guessedWait}
+func (s *slots) refusal(meter.Now) Refusal {
+	why := Refusal{Cause: NoSlot, Scope: ScopeApp, Limit: "MaxInFlight", RetryAfter: guessedWait}
+	if s.adaptive != nil {
+		why.Limit = "Adaptive"
+	}
+	return why
 }
 
 // fleetGate holds every call until the fleet has made room for this instance.

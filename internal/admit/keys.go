@@ -14,17 +14,17 @@ const benchFor = time.Minute
 // A keyring holds the app keys, or one nameless key if none is configured.
 type keyring []*key
 
-// A key is one app key. Its first three fields never change, so a permit reads them unlocked.
+// A key is one app key. Its first four fields never change, so a permit reads them unlocked.
 type key struct {
-	origin       origin // of its permits that have no tab
-	limiter      *Limiter
-	name         string
-	index        int
-	background   bool
-	limits       []*limit // its own and the shared ones, narrowest first
-	benchedUntil time.Duration
-	admitted     uint64
-	chosen       uint64 // when it was last chosen, counted in choices
+	origin, timedOrigin origin // of its permits that have no tab
+	limiter             *Limiter
+	name                string
+	index               int
+	background          bool
+	limits              []*limit // its own and the shared ones, narrowest first
+	benchedUntil        time.Duration
+	admitted            uint64
+	chosen              uint64 // when it was last chosen, counted in choices
 }
 
 // arrangeKeysLocked sets the planned keys. One that keeps its name keeps its state.
@@ -36,7 +36,7 @@ func (l *Limiter) arrangeKeysLocked(plans []KeyPlan) {
 	keys := make(keyring, len(plans))
 	for i, p := range plans {
 		k := &key{limiter: l, name: p.Name}
-		k.origin.key = k
+		k.origin, k.timedOrigin = origin{key: k}, origin{key: k, timed: true}
 		if at := slices.IndexFunc(old, func(k *key) bool { return k.name == p.Name }); at >= 0 {
 			k = old[at]
 		}
@@ -60,6 +60,16 @@ func (k *key) fitness(now meter.Now, r *Request) int {
 		return 1
 	}
 	return 0
+}
+
+// shortestWindow is zero if no paced limit covers the endpoint.
+func (k *key) shortestWindow(endpoint string) (per time.Duration) {
+	for _, m := range k.limits {
+		if m.quota.Kind.Paced() && m.covers(endpoint) && (per == 0 || m.quota.Per < per) {
+			per = m.quota.Per
+		}
+	}
+	return per
 }
 
 func (l *Limiter) keyForLocked(now meter.Now, r *Request) *key {

@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/admit/adapt"
 	"github.com/sluice/sluice/internal/admit/breaker"
 	"github.com/sluice/sluice/internal/admit/fleet"
 	"github.com/sluice/sluice/internal/admit/ledger"
@@ -28,9 +29,11 @@ import (
 // Options are the settings that never change.
 type Options struct {
 	MaxWaiters, MaxInFlight, MaxScopes int
-	Breaker                            breaker.Policy
-	Settle                             time.Duration
-	Discovered                         bool
+	// Adaptive, if not nil, replaces MaxInFlight.
+	Adaptive   *adapt.Limit
+	Breaker    breaker.Policy
+	Settle     time.Duration
+	Discovered bool
 	// Ledger, if not nil, records what the limits spend. OnFault is told when it
 	// fails, with no lock held, and must return.
 	Ledger  *ledger.Ledger
@@ -55,6 +58,7 @@ type Limiter struct {
 	slots    slots
 	stats    statistics
 	learning learning
+	replies  replyTimes
 	leases   leaseBook
 }
 
@@ -62,7 +66,7 @@ type Limiter struct {
 func New(opts Options) *Limiter {
 	l := &Limiter{
 		clock:   clock{began: time.Now()},
-		slots:   slots{most: opts.MaxInFlight},
+		slots:   slots{bounded: opts.MaxInFlight > 0 || opts.Adaptive != nil, fixed: opts.MaxInFlight, adaptive: opts.Adaptive},
 		waiting: waiting{most: opts.MaxWaiters, timerAt: meter.Never},
 		leases:  leaseBook{ledger: opts.Ledger, onFault: opts.OnFault, maxDrops: opts.MaxScopes},
 	}

@@ -23,7 +23,8 @@ type Permit struct {
 type origin struct {
 	key *key
 	// Tab is nil unless the permit is an attempt's, and some limit needs one.
-	Tab *Tab
+	Tab   *Tab
+	timed bool // see replyTimes
 }
 
 func (p Permit) at() meter.Now { return meter.Now{Mono: p.mono, Wall: p.wall} }
@@ -53,6 +54,11 @@ type Outcome struct {
 	// Revoked says that the provider refused the app key.
 	Revoked bool
 	Pause   time.Duration
+	// LongestPause is what the pause of a throttle may grow to, while nothing gets through.
+	LongestPause time.Duration
+	// TimedOut, if not zero, is how long the attempt had been out when its time was up. If that
+	// is far beyond the usual reply, it counts as a failure whatever Health says.
+	TimedOut time.Duration
 	// Succeeded says that the attempt returned no error, and Replied that the provider answered it.
 	Succeeded, Replied bool
 	// NotSent gives back all that was charged. Refused gives back the tokens and points,
@@ -70,19 +76,24 @@ type Effects struct {
 	// OtherKey says that the call could go by another key.
 	OtherKey bool
 	Cooldown time.Duration
+	// These follow a throttle. Pause is how long it pauses its scope, Throttles how many that
+	// has had in a row, and Window the shortest of the call's limits, or zero.
+	Pause, Window time.Duration
+	Throttles     int
 }
 
 // Finish ends the attempt that r asked for. It must be called once, and may be called
 // after Close.
 func (p Permit) Finish(r *Request, o *Outcome) Effects {
 	l := p.key.limiter
-	if o.Health == breaker.Success && p.Tab == nil && l.slots.most == 0 && l.learning.quiet.Load() {
+	if o.Health == breaker.Success && p.Tab == nil && !p.timed && !l.slots.bounded && l.learning.quiet.Load() {
 		l.slots.freed.Add(1) // nothing can learn from this success, and nobody waits for it
 		return Effects{}
 	}
 	l.lock()
 	defer l.mu.Unlock()
 	now, g := l.clock.now(), &grant{Permit: p, Request: *r}
+	l.timeLocked(now, g, o)
 	l.slots.freed.Add(1)
 	if o.NotSent {
 		l.refundLocked(now, g)
@@ -97,6 +108,28 @@ func (p Permit) Finish(r *Request, o *Outcome) Effects {
 		l.dispatchLocked(now)
 	}
 	return effects
+}
+
+// timeLocked learns from how long p's attempt took, and may change o.Health by it.
+func (l *Limiter) timeLocked(now meter.Now, p *grant, o *Outcome) {
+	switch adaptive := l.slots.adaptive; {
+	case o.TimedOut > 0:
+		l.stats.Timeouts++
+		overdue := l.replies.overdue(p.Endpoint, o.TimedOut)
+		if overdue {
+			o.Health = breaker.Failure
+		}
+		if adaptive != nil {
+			adaptive.TimedOut(o.TimedOut, overdue, l.slots.inUse())
+		}
+	case o.Health == breaker.Success:
+		if p.timed || l.learning.troubled > 0 {
+			l.replies.add(p.Endpoint, now.Mono-p.mono)
+		}
+		if adaptive != nil {
+			adaptive.Replied(now.Mono-p.mono, l.slots.inUse())
+		}
+	}
 }
 
 // Conclude takes the outcome of a stream, whose attempt finished as a success when it
@@ -117,10 +150,11 @@ func (l *Limiter) Conclude(keyName string, r *Request, o *Outcome) Effects {
 }
 
 func (l *Limiter) learnLocked(now meter.Now, p *grant, o *Outcome) Effects {
+	e := l.learning.record(now, p, o, l.stats.Admitted)
 	if o.Throttled {
 		l.stats.Throttles++
+		e.Window = p.key.shortestWindow(p.Endpoint)
 	}
-	e := l.learning.record(now, p, o, l.stats.Admitted)
 	if o.SlowDown && e.paused != nil {
 		l.slowDownLocked(now, p, e.paused)
 	}

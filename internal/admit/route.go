@@ -56,7 +56,7 @@ func (l *Limiter) findRouteLocked(now meter.Now, k *key, r *Request) bool {
 	if now.Mono < l.meters.fleet.view.ReadyAt() {
 		rt.steps = append(rt.steps, line.Step{Gate: &l.meters.fleet})
 	}
-	if r.Attempt && l.slots.most > 0 {
+	if r.Attempt && l.slots.bounded {
 		rt.steps = append(rt.steps, line.Step{Gate: &l.slots})
 	}
 	if len(rt.leases) > 0 {

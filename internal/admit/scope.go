@@ -40,7 +40,8 @@ type scopeGate struct {
 	budgets        []*budgetGate   // of tokens and points: at most one for each unit
 
 	throttles breaker.Breaker
-	counted   uint64 // calls up to this one left before the last throttle was counted
+	counted   uint64        // calls up to this one left before the last throttle was counted
+	runFrom   time.Duration // the first throttle of the run
 }
 
 // runMemory is how long after its pause a scope's run of throttles is remembered.
@@ -105,6 +106,14 @@ func (g *scopeGate) shut(now meter.Now, attempt bool) Refusal {
 		return Refusal{Cause: BreakerOpen, Scope: g.id.scope, RetryAfter: max(wait, g.pausedUntil-now.Mono)}
 	}
 	return Refusal{}
+}
+
+// throttledFor takes a throttle, and returns how long it is since nothing but those came.
+func (g *scopeGate) throttledFor(now meter.Now) time.Duration {
+	if g.throttles.Failures() == 0 {
+		g.runFrom = now.Mono
+	}
+	return now.Mono - g.runFrom
 }
 
 // pause reports whether it lengthened the pause by enough to matter to waiters.

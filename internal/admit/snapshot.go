@@ -21,15 +21,15 @@ const (
 // A Snapshot is the state of a Limiter.
 type Snapshot struct {
 	Counts
-	InFlight            int
-	Waiting             [line.Priorities]int
-	Limits              []LimitState
-	Pauses              []PauseState
-	Breakers            []BreakerState
-	Endpoints, Accounts []tally.Usage
-	Errors              map[tally.Sort]uint64
-	Keys                []KeyState
-	Fleet               FleetState
+	InFlight, InFlightLimit int
+	Waiting                 [line.Priorities]int
+	Limits                  []LimitState
+	Pauses                  []PauseState
+	Breakers                []BreakerState
+	Endpoints, Accounts     []tally.Usage
+	Errors                  map[tally.Sort]uint64
+	Keys                    []KeyState
+	Fleet                   FleetState
 }
 
 // LimitState describes a limit.
@@ -121,7 +121,7 @@ func (l *Limiter) snapshot() Snapshot {
 	now := l.nowLocked()
 	l.stats.age(now.Mono)
 	s := Snapshot{
-		Counts: l.stats.Counts, InFlight: l.slots.inUse(), Waiting: l.waiting.Counts(), Fleet: l.fleetStateLocked(now),
+		Counts: l.stats.Counts, InFlight: l.slots.inUse(), InFlightLimit: l.slots.most(), Waiting: l.waiting.Counts(), Fleet: l.fleetStateLocked(now),
 		Endpoints: l.stats.endpoints.Top(busiest), Accounts: l.stats.accounts.Top(busiest), Errors: l.stats.errors.Counts(),
 	}
 	waiting := map[*limit]int{}

@@ -10,8 +10,8 @@ import (
 
 // Counts are running totals. They never fall: a permit that is refunded stays counted.
 type Counts struct {
-	Calls, Admitted, FirstAttempts, Retries, Throttles, Waits uint64
-	Waited                                                    time.Duration
+	Calls, Admitted, FirstAttempts, Retries, Hedges, Throttles, Timeouts, Waits uint64
+	Waited                                                                      time.Duration
 }
 
 // statistics holds what is counted for the whole guard.

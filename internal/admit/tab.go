@@ -69,7 +69,7 @@ func (t *Tab) HasSlot() bool { return t.slot }
 // openTabLocked follows the charge of the route just found, and returns p with its tab.
 func (l *Limiter) openTabLocked(now meter.Now, p Permit) Permit {
 	t := &Tab{permit: p, holders: 1, correctable: l.meters.tabbed}
-	t.origin, t.permit.origin = origin{p.key, t}, &t.origin
+	t.origin, t.permit.origin = origin{p.key, t, p.timed}, &t.origin
 	for _, s := range l.route.steps {
 		if g := quotaOf(s.Gate); g != nil && (g.limit.tabbed() || g.Rule().ByReply) {
 			if t.entries == nil {

@@ -43,7 +43,7 @@ func limits(divisor int) ([]sluice.Limit, []sluice.Key) {
 	for _, name := range keyNames {
 		keys = append(keys, sluice.Key{
 			Name: name, Background: name == "spare",
-			Limits: []sluice.Limit{{Name: "key", Quota: keyQuota / divisor, Per: time.Second, Burst: 4}},
+			Limits: []sluice.Limit{{Name: "key", Quota: keyQuota / divisor, Per: time.Second, Burst: 12}},
 		})
 	}
 	return []sluice.Limit{
@@ -66,9 +66,10 @@ func startNode(w *world, slot int) *node {
 	shared, keys := limits(1)
 	n.guard, err = sluice.New(sluice.Config{
 		Limits: shared, Keys: keys, Store: n.store, Logger: logger,
-		Partition:  sluice.Partition{Discover: w.discover(slot), Interval: time.Second, Settle: 5 * time.Second, Relay: relay{w, slot}, Borrow: *borrow},
-		Retry:      sluice.RetryConfig{Timeout: 2 * time.Second},
-		Breaker:    sluice.BreakerConfig{Failures: 4, MaxCooldown: 4 * time.Second},
+		Partition:   sluice.Partition{Discover: w.discover(slot), Interval: time.Second, Settle: 5 * time.Second, Relay: relay{w, slot}, Borrow: *borrow},
+		Retry:       sluice.RetryConfig{Timeout: 2 * time.Second},
+		Breaker:     sluice.BreakerConfig{Failures: 4, MaxCooldown: 4 * time.Second},
+		Utilization: sluice.Auto, Adaptive: &sluice.AdaptiveConfig{Min: 4}, Hedge: &sluice.HedgeConfig{Budget: 0.5, Delay: time.Duration(slot) * 100 * time.Millisecond},
 		MaxWait:    5 * time.Second,
 		MaxWaiters: 24, MaxInFlight: 8, MaxScopes: 100,
 		Classify: func(error) sluice.Verdict { w.maybePanic(); return sluice.Verdict{} },
@@ -114,7 +115,9 @@ func (n *node) reconfigure() {
 	if n.oneIn(4) {
 		s.Limits, s.Keys = limits(2)
 	}
-	s.Utilization = 0.7 + 0.2*n.dice.Float64()
+	if s.Utilization = sluice.Auto; n.oneIn(4) {
+		s.Utilization = 0.7 + 0.2*n.dice.Float64()
+	}
 	s.Degraded, s.ShedBelow = n.fault("degraded", 8), sluice.Normal
 	assert.NoError(n.t, n.guard.Update(s))
 	assert.NoError(n.t, n.items.SetTTL(time.Second+n.upTo(5*time.Second), time.Minute))
@@ -133,7 +136,12 @@ func (n *node) stop() {
 	assert.NoError(n.t, n.store.Close())
 
 	s := n.guard.Stats()
-	assert.Zero(n.t, s.InFlight, "a slot is stuck")
+	for range s.Hedges {
+		n.tally.add("hedge")
+	}
+	assert.Eventually(n.t, func() bool { // the loser of a race may be deaf
+		return n.guard.Stats().InFlight == 0
+	}, 4*time.Second, 10*time.Millisecond, "a slot is stuck")
 	assert.Eventually(n.t, func() bool { // a load that Close abandoned may still hold a body
 		return !slices.ContainsFunc(n.guard.Stats().Limits, func(l sluice.LimitStats) bool { return l.Open != 0 })
 	}, time.Minute, 10*time.Millisecond, "an estimate or a stream is stuck")

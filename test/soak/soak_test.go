@@ -56,7 +56,9 @@ func soak(t *testing.T, timeUp *atomic.Bool) {
 	var heap []uint64
 	for round := 0; (round < minRounds || !timeUp.Load()) && !t.Failed(); round++ {
 		w.stormy.Store(round%4 >= 2) // in the calm, learned rates recover and the limits bind
+		w.lull.Store(round%16 == 0 || round%16 == 10)
 		w.runFor(roundLength)
+		w.lull.Store(false)
 		w.checkWindows()
 		if w.roster.size() == usualNodes {
 			heap = append(heap, liveHeap())

@@ -27,6 +27,15 @@ func (n *node) startTraffic(ctx context.Context) {
 			n.requeueDead()
 		}
 	})
+	n.running.Go(func() {
+		for ; ctx.Err() == nil; pause(ctx, n.upTo(300*time.Millisecond)) {
+			if n.lull.Load() { // only then is there room for hedges
+				n.impatiently(ctx, func(ctx context.Context) {
+					n.call(ctx, sluice.Call{Endpoint: "slow", Account: fmt.Sprint(n.dice.IntN(20))})
+				})
+			}
+		}
+	})
 	page := status.Handler(n.guard, n.queue)
 	watch := func(context.Context) {
 		reply := httptest.NewRecorder()
@@ -51,7 +60,9 @@ func (n *node) startTraffic(ctx context.Context) {
 		for range users.count {
 			n.running.Go(func() {
 				for ; ctx.Err() == nil && !n.draining.Load(); pause(ctx, n.upTo(users.rest)) {
-					n.impatiently(ctx, users.act)
+					if !n.lull.Load() || n.oneIn(40) {
+						n.impatiently(ctx, users.act)
+					}
 				}
 			})
 		}
@@ -110,12 +121,15 @@ func (n *node) anyCall() sluice.Call {
 }
 
 func (n *node) call(ctx context.Context, call sluice.Call) {
-	_, err := sluice.Do(ctx, n.guard, call, func(ctx context.Context) (struct{}, error) {
+	_, err := sluice.Do(ctx, n.guard, call, sluice.Hedged(n.guard, func(ctx context.Context) (struct{}, error) {
 		if n.oneIn(10) { // a hold that is never released ends with its context
 			n.guard.Hold(ctx, call).Correct(sluice.Units{OutputTokens: n.dice.IntN(500)})
 		}
+		if call.Endpoint == "slow" {
+			defer pause(ctx, n.upTo(time.Second))
+		}
 		return struct{}{}, n.send(ctx, call)
-	})
+	}))
 	n.record("do", err)
 }
 

@@ -35,7 +35,7 @@ var keyNames = []string{"first", "second", "spare"}
 
 // mustHappen lists what a soak has to have met to count as one.
 var mustHappen = []string{
-	"throttle", "hang", "panic", "update", "join", "leave", "relayed",
+	"throttle", "hang", "panic", "update", "join", "leave", "relayed", "hedge",
 	"do", "cached read", "stale read", "full batch", "http", "job handled",
 	string(sluice.ReasonCanceled), string(sluice.ReasonClosed), string(sluice.ReasonExhausted), string(sluice.ReasonLimited),
 }
@@ -48,6 +48,7 @@ type world struct {
 	dice     *rand.Rand
 	stormy   atomic.Bool
 	draining atomic.Bool
+	lull     atomic.Bool // there is quota to spare
 	roster   roster
 	jobs     jobLedger
 	tally    tally

@@ -61,7 +61,7 @@ func (m *Meter) followReplies(now Now, old *Rule) {
 			m.bucket.Tune(now.Mono, r.Rate*r.Utilization, r.burst)
 		}
 	default:
-		a.answered.postpone(r.Per - old.Per)
+		a.answered.postpone(r.span - old.Per) // with the headroom, which a later rule may take off again
 		for a.oldest != nil {
 			m.land(now, a.oldest, false)
 		}

@@ -59,7 +59,7 @@ func (t *RoundTrips) add(now, trip time.Duration, r *Rule) {
 	}
 	t.usual = t.median()
 	// The shortest of few, or of widely spread ones, is soon beaten.
-	sure := min(1, float64(replies)/(wholeSpells*spellReplies))
+	sure := min(max(0, float64(replies)/spellReplies-1)/(wholeSpells-1), 1)
 	t.credit = time.Duration(sure * max(0, min(creditShare*float64(min(shortest, r.Per)), float64(2*shortest-t.usual))))
 }
 

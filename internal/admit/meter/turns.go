@@ -1,7 +1,6 @@
 package meter
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
@@ -41,13 +40,18 @@ func turnsFor(q Quota, m Member, linked []Quota) turns {
 		return turns{}
 	}
 	slotOf := func(q Quota) time.Duration { slot, _ := q.spacing(m.Size); return slot }
-	linked = slices.DeleteFunc(append(slices.Clone(linked), q), func(q Quota) bool { return !timed(slotOf(q)) })
-	slices.SortFunc(linked, func(a, b Quota) int { return cmp.Compare(slotOf(a), slotOf(b)) })
+	linked = append(slices.Clone(linked), q)
+	var slots []time.Duration
+	for _, q := range linked {
+		if slot := slotOf(q); timed(slot) {
+			slots = append(slots, slot)
+		}
+	}
+	slices.Sort(slots)
 
 	// A slot of each grid is made of parts of the finest.
-	finest, parts, ownParts := slotOf(linked[0]), int64(1), int64(1)
-	for _, other := range linked {
-		slot := slotOf(other)
+	finest, parts, ownParts := slots[0], int64(1), int64(1)
+	for _, slot := range slots {
 		ratio := float64(slot) / float64(finest) / float64(parts)
 		fewer, more := coprimesAround(ratio, m.Size) // or two ranks would own one slot
 		// Stretching the faster grids costs nothing unless some calls meet them alone.
