@@ -2,6 +2,7 @@ package sluice
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/sluice/sluice/internal/admit/adapt"
 	"github.com/sluice/sluice/internal/check"
@@ -20,6 +21,9 @@ type AdaptiveConfig struct {
 	// Max is the highest. It may not exceed [Config.MaxInFlight], and defaults
 	// to that if it is set, or else to 1,000.
 	Max int
+	// Latency, if set, is the mean latency to aim at, and must be above the idle service's. Set it
+	// where several instances load one service: each would take the others' queue for the service's own time.
+	Latency time.Duration
 }
 
 // completed returns a copy with the defaults filled in, or nil if c is.
@@ -30,6 +34,7 @@ func (c *AdaptiveConfig) completed(f *check.Fields, maxInFlight int) *AdaptiveCo
 	own := *c
 	check.OrDefault(f, "Adaptive.Min", &own.Min, 1)
 	check.OrDefault(f, "Adaptive.Max", &own.Max, cmp.Or(max(maxInFlight, 0), max(1000, own.Min)))
+	check.OrDefault(f, "Adaptive.Latency", &own.Latency, 0)
 	f.Require(own.Min <= own.Max || own.Max < 0, "Adaptive.Min is %d, which is above Adaptive.Max, %d", own.Min, own.Max)
 	f.Require(own.Max <= maxInFlight || maxInFlight <= 0, "Adaptive.Max is %d, which is above MaxInFlight", own.Max)
 	return &own
@@ -39,5 +44,5 @@ func (c *AdaptiveConfig) limit() *adapt.Limit {
 	if c == nil {
 		return nil
 	}
-	return adapt.New(c.Min, c.Max)
+	return adapt.New(c.Min, c.Max, c.Latency)
 }

@@ -19,6 +19,8 @@ func outcomeParts() []part {
 		{"outcome/overstated", overstated().measure},
 		{"outcome/outage", outage().measure},
 		{"outcome/churn", churn().measure},
+		{"outcome/weakened", weakened().measure},
+		{"outcome/tail", longTail().measure},
 		{"outcome/cache", cached().measure},
 	}
 }

@@ -128,14 +128,26 @@ type tally struct {
 func (t *tally) time(call func() (int, error)) error {
 	began := time.Now()
 	_, err := call()
+	if err == nil {
+		t.add(time.Since(began))
+		return nil
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err != nil {
-		t.failed++
-	} else {
-		t.millis = append(t.millis, time.Since(began).Seconds()*1000)
-	}
+	t.failed++
 	return err
+}
+
+func (t *tally) add(took time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.millis = append(t.millis, took.Seconds()*1000)
+}
+
+func (t *tally) successes() float64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return float64(len(t.millis))
 }
 
 func (t *tally) latency(q float64) float64 {

@@ -130,6 +130,30 @@ func TestAdaptiveFollowsAServicesCapacity(t *testing.T) {
 	}
 }
 
+func TestAdaptiveInstancesShareAServiceAtAGivenLatency(t *testing.T) {
+	for _, instances := range []int{2, 8} {
+		synctest.Test(t, func(t *testing.T) {
+			s := fakeservice.New(20, steady.of(100*ms, 1))
+			var seen latencies
+			defer time.Sleep(time.Minute)
+			for i := range instances {
+				g := adaptiveGuard(t, sluice.AdaptiveConfig{Latency: 150 * ms})
+				defer arrivals(400/float64(instances), uint64(i), func(ctx context.Context) {
+					seen.time(func() error { return do(ctx, g, sluice.Call{MaxWait: sluice.NoWait}, s.Call) })
+				})()
+				time.Sleep(3300 * ms)
+			}
+			time.Sleep(spanOf(10*time.Second, 5*time.Minute))
+			seen.take()
+			time.Sleep(30 * time.Second)
+			calls, p99 := seen.take()
+			t.Logf("%d instances: %.1f%% served, p99 %v", instances, float64(calls)/60, p99)
+			assert.Greater(t, calls, 30*180)
+			assert.Less(t, p99, 360*ms)
+		})
+	}
+}
+
 func TestAdaptiveKeepsToItsBounds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, g := fakeservice.New(1000, steady.of(100*ms, 1)), adaptiveGuard(t, sluice.AdaptiveConfig{Min: 5, Max: 40})

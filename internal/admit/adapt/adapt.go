@@ -8,7 +8,8 @@
 // A baseline that is an average of the past drifts up in a long overload, and one that is
 // the least ever seen starves a service that has become slower for good. So the baseline
 // is measured: now and then, and after any large move, the limit is lowered step by step
-// until latency stops falling with it.
+// until latency stops falling with it. That cannot end a queue of other instances' calls, so
+// those that share a service are given the latency to aim at, and do not probe.
 package adapt
 
 import (
@@ -35,6 +36,7 @@ const (
 // A Limit is the number of calls that may be in flight.
 type Limit struct {
 	least, most float64
+	target      float64 // seconds; zero if it is to be found
 	limit       float64
 	baseline    float64 // seconds; zero before the first round
 	spread      float64 // the average of the rounds'
@@ -51,10 +53,10 @@ type Limit struct {
 // A result is what a round showed.
 type result struct{ calls, latency float64 }
 
-// New returns a limit that stays between the bounds.
-func New(least, most int) *Limit {
+// New returns a limit that stays between the bounds, and aims at target unless that is zero.
+func New(least, most int, target time.Duration) *Limit {
 	return &Limit{
-		least: float64(least), most: float64(most), limit: float64(min(max(initial, least), most)),
+		least: float64(least), most: float64(most), target: target.Seconds(), limit: float64(min(max(initial, least), most)),
 		round: round{skip: initial, wanted: 2 * leastReplies},
 	}
 }
@@ -85,12 +87,18 @@ func (l *Limit) conclude() {
 	if l.baseline == 0 && !r.choked() {
 		l.baseline, l.spread = now.latency, r.spread()
 	}
-	switch l.spread += (r.spread() - l.spread) / 4; {
+	if l.spread += (r.spread() - l.spread) / 4; l.target > 0 {
+		l.baseline = l.target / (1 + l.margin())
+	}
+	switch {
 	case r.choked():
 		l.probing = false
 		l.set(float64(min(r.peak, l.Calls()) / 2))
 	case l.probing:
 		l.probe(now)
+	case r.reached() && l.target > 0:
+		l.settled = now.calls
+		l.set(l.aim(now))
 	case r.reached():
 		l.steer(now)
 	default: // with so few calls a lower limit would end no queue

@@ -59,7 +59,7 @@ func TestTheLimitKeepsAServiceBusyAndItsQueueShort(t *testing.T) {
 		"a long tail": {func(r *rand.Rand) float64 { return (1 + 19*math.Floor(r.Float64()+0.02)) / 1.38 }, 2},
 	} {
 		for seed := range uint64(3) {
-			r, s := rand.New(rand.NewPCG(seed, 0)), &service{limit: New(1, 1000)}
+			r, s := rand.New(rand.NewPCG(seed, 0)), &service{limit: New(1, 1000, 0)}
 			for i, phase := range []struct {
 				workers  int
 				slowness float64
@@ -73,7 +73,7 @@ func TestTheLimitKeepsAServiceBusyAndItsQueueShort(t *testing.T) {
 }
 
 func TestTheLimitDoesNotDriftInALongOverload(t *testing.T) {
-	r, s := rand.New(rand.NewPCG(1, 0)), &service{limit: New(1, 1000)}
+	r, s := rand.New(rand.NewPCG(1, 0)), &service{limit: New(1, 1000, 0)}
 	work := func() float64 { return 0.5 + r.Float64() }
 	s.run(20_000, 5, 1, work)
 	used, latency := s.run(1000, 5, 1, work)
@@ -82,7 +82,7 @@ func TestTheLimitDoesNotDriftInALongOverload(t *testing.T) {
 }
 
 func TestOnlyLateTimeoutsLowerTheLimit(t *testing.T) {
-	l := New(2, 100)
+	l := New(2, 100, 0)
 	for range 100 {
 		l.Replied(time.Second, 1)
 	}
