@@ -25,9 +25,15 @@
 // With N instances, a [Sliding] limit lets each start at most ⌊Quota/N⌋ calls in
 // any span of Per/Utilization, retries included. Known ranks share out the
 // remainder. So network jitter up to Per × (1/Utilization − 1) cannot cause a
-// throttle: 250 ms for a limit per second, by default. [Partition] sets or
-// discovers N. With [Partition.Borrow] a busy instance also uses the shares that the
+// throttle: 250 ms for a limit per second, by default. [Auto] takes the headroom
+// from the replies instead. [Partition] sets or discovers N. With [Partition.Borrow] a busy instance also uses the shares that the
 // others leave, and the fleet as a whole keeps to the same bound.
+//
+// # Slow providers
+//
+// [Config.Adaptive] fits the calls in flight to a service that only gets slower
+// under load. With [Config.Hedge], a slow call in [Hedged] gets a second attempt
+// from spare quota.
 //
 // # Calling less
 //

@@ -19,7 +19,8 @@ func ExampleNew() {
 			{Name: "shop", Quota: 30, Per: time.Second, By: sluice.ByAccount},
 			{Name: "day", Quota: 500_000, Kind: sluice.Daily},
 		},
-		Partition: sluice.Partition{Instances: 2},
+		Utilization: sluice.Auto,
+		Partition:   sluice.Partition{Instances: 2},
 	})
 	if err != nil {
 		log.Fatal(err)
@@ -37,7 +38,7 @@ func ExampleNew() {
 }
 
 func ExampleDo() {
-	g, err := sluice.New(sluice.Config{Limits: []sluice.Limit{{Quota: 100, Per: time.Second}}})
+	g, err := sluice.New(sluice.Config{Limits: []sluice.Limit{{Quota: 100, Per: time.Second}}, Utilization: sluice.Auto})
 	if err != nil {
 		log.Fatal(err)
 	}

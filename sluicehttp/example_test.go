@@ -40,7 +40,7 @@ func ExampleNewTransport() {
 	}))
 	defer server.Close()
 
-	guard, err := sluice.New(sluice.Config{Limits: []sluice.Limit{{Quota: 100, Per: time.Second}}})
+	guard, err := sluice.New(sluice.Config{Limits: []sluice.Limit{{Quota: 100, Per: time.Second}}, Utilization: sluice.Auto})
 	if err != nil {
 		panic(err)
 	}

@@ -154,6 +154,16 @@ func TestAdaptiveInstancesShareAServiceAtAGivenLatency(t *testing.T) {
 	}
 }
 
+func TestAdaptiveCatchesAMildOverloadFromAColdStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, g := fakeservice.New(4, steady.of(100*ms, 1)), adaptiveGuard(t, sluice.AdaptiveConfig{})
+		defer time.Sleep(time.Minute)
+		defer arrivals(44, 1, func(ctx context.Context) { _ = do(ctx, g, sluice.Call{MaxWait: 20 * ms}, s.Call) })()
+		time.Sleep(time.Minute)
+		assert.Less(t, g.Stats().InFlightLimit, 10)
+	})
+}
+
 func TestAdaptiveKeepsToItsBounds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, g := fakeservice.New(1000, steady.of(100*ms, 1)), adaptiveGuard(t, sluice.AdaptiveConfig{Min: 5, Max: 40})

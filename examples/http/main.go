@@ -38,7 +38,7 @@ func run(out io.Writer) error {
 	}
 	defer stop()
 
-	guard, err := sluice.New(sluice.Config{Limits: []sluice.Limit{{Quota: quota, Per: time.Second, Burst: 10}}})
+	guard, err := sluice.New(sluice.Config{Limits: []sluice.Limit{{Quota: quota, Per: time.Second, Burst: 10}}, Utilization: sluice.Auto})
 	if err != nil {
 		return err
 	}

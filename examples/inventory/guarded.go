@@ -25,7 +25,7 @@ func newGuardedClient(send sender) (*guardedClient, error) {
 			{Name: "shop", Quota: shopQuota, Per: time.Second, By: sluice.ByAccount},
 			{Name: "day", Quota: dayQuota, Kind: sluice.Daily},
 		},
-		Utilization: 0.9,
+		Utilization: sluice.Auto,
 		Classify:    classify,
 	})
 	if err != nil {

@@ -39,8 +39,8 @@ func TestNaiveFallsBehindWithoutThrottles(t *testing.T) {
 		r, err := scenario{speed: 1, warmUp: 2 * time.Minute, length: 5 * time.Minute}.run(naive)
 		require.NoError(t, err)
 		require.Zero(t, r.throttles)
-		require.InEpsilon(t, 0.8*quota, r.mean, 0.02)
-		require.Greater(t, r.oldestHot, time.Minute)
+		require.InEpsilon(t, 0.97*quota, r.mean, 0.02)
+		require.Greater(t, r.oldestHot, 45*time.Second)
 	})
 }
 

@@ -38,9 +38,10 @@ func (s scenario) run(how strategy) (result, error) {
 		Latency: second / 10,
 	})
 	g, err := sluice.New(sluice.Config{
-		Limits:   []sluice.Limit{{Name: "app", Quota: quota, Per: second}},
-		MaxWait:  s.real(5 * time.Minute),
-		Classify: classify,
+		Limits:      []sluice.Limit{{Name: "app", Quota: quota, Per: second}},
+		Utilization: sluice.Auto,
+		MaxWait:     s.real(5 * time.Minute),
+		Classify:    classify,
 	})
 	if err != nil {
 		return result{}, err

@@ -11,7 +11,7 @@ import (
 )
 
 func main() {
-	g, err := sluice.New(sluice.Config{Limits: []sluice.Limit{{Quota: 5, Per: time.Second}}})
+	g, err := sluice.New(sluice.Config{Limits: []sluice.Limit{{Quota: 5, Per: time.Second}}, Utilization: sluice.Auto})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -63,8 +63,9 @@ func run(out io.Writer, file string, orders int) error {
 	}
 	defer store.Close()
 	guard, err := sluice.New(sluice.Config{
-		Limits:  []sluice.Limit{{Name: "app", Quota: 20, Per: time.Second}},
-		Breaker: sluice.BreakerConfig{Failures: 3},
+		Limits:      []sluice.Limit{{Name: "app", Quota: 20, Per: time.Second}},
+		Utilization: sluice.Auto,
+		Breaker:     sluice.BreakerConfig{Failures: 3},
 	})
 	if err != nil {
 		return err

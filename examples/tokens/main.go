@@ -75,7 +75,7 @@ func batch(limits []sluice.Limit, calls int) (answered, throttled int, _ error) 
 
 	client, tries := server.Client(), 3
 	if limits != nil {
-		g, err := sluice.New(sluice.Config{Limits: limits, Utilization: 0.95})
+		g, err := sluice.New(sluice.Config{Limits: limits, Utilization: sluice.Auto})
 		if err != nil {
 			return 0, 0, err
 		}

@@ -37,8 +37,9 @@ func runMember() error {
 	defer node.Close()
 
 	g, err := sluice.New(sluice.Config{
-		Limits:    []sluice.Limit{{Name: "app", Quota: quota, Per: time.Second}},
-		Partition: sluice.Partition{Discover: node.Discover, Relay: node, Interval: probe, Settle: settle},
+		Limits:      []sluice.Limit{{Name: "app", Quota: quota, Per: time.Second}},
+		Utilization: sluice.Auto,
+		Partition:   sluice.Partition{Discover: node.Discover, Relay: node, Interval: probe, Settle: settle},
 	})
 	if err != nil {
 		return err

@@ -39,7 +39,7 @@ func main() {
 }
 
 func serve(ctx context.Context, listener net.Listener) error {
-	g, err := sluice.New(sluice.Config{Name: "marketplace", Limits: []sluice.Limit{
+	g, err := sluice.New(sluice.Config{Name: "marketplace", Utilization: sluice.Auto, Limits: []sluice.Limit{
 		{Name: "app", Quota: 20, Per: time.Second},
 		{Name: "day", Quota: 500_000, Kind: sluice.Daily},
 	}})

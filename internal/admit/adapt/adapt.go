@@ -104,7 +104,7 @@ func (l *Limit) conclude() {
 	default: // with so few calls a lower limit would end no queue
 		l.baseline = min(l.baseline, now.latency)
 		roomy := max(idle, 2*float64(r.peak), decay*l.limit)
-		if l.settled > 0 { // it has been measured, and only calls that fill it can show more
+		if l.settled > 0 || l.below(l.baseline, now.latency) { // or it would rise ahead of a growing queue
 			roomy = min(roomy, l.limit)
 		}
 		l.set(roomy)
