@@ -100,6 +100,22 @@ func BenchmarkCost(b *testing.B) {
 		})
 		require.Empty(b, g.Stats().Errors)
 	}
+	for name, config := range map[string]sluice.Config{
+		"Auto": {Utilization: sluice.Auto}, "Adaptive": {Adaptive: &sluice.AdaptiveConfig{}}, "Hedged": {Hedge: &sluice.HedgeConfig{Delay: time.Hour}},
+	} {
+		b.Run(name, func(b *testing.B) {
+			config.Limits = vastLimits["sliding"]
+			g := newGuard(b, config)
+			fn := func(context.Context) (int, error) { return 1, nil }
+			if config.Hedge != nil {
+				fn = sluice.Hedged(g, fn)
+			}
+			b.ReportAllocs()
+			for ctx := b.Context(); b.Loop(); {
+				_, _ = sluice.Do(ctx, g, call, fn)
+			}
+		})
+	}
 	b.Run("Correct", func(b *testing.B) {
 		g := newGuard(b, sluice.Config{Limits: []sluice.Limit{{Quota: 1e9, Per: time.Second, Kind: sluice.Bucket, Unit: sluice.Tokens}}})
 		b.ReportAllocs()

@@ -83,7 +83,8 @@ type loadObserver interface {
 	verdict(error) Verdict
 	// servedSome reports whether an attempt that failed has brought some of its keys.
 	servedSome() bool
-	retrying(*failure)
+	// retrying is told of a retry that waits for the timer, which is set for delay.
+	retrying(_ *failure, _ *time.Timer, delay time.Duration)
 	// estimate sets the units of the next attempt, from the keys that are left.
 	estimate()
 }
@@ -169,7 +170,10 @@ func (b *batchCall[K, V]) estimate() {
 	b.batch.Estimate(r)
 }
 
-func (b *batchCall[K, V]) retrying(f *failure) {
+func (b *batchCall[K, V]) retrying(f *failure, timer *time.Timer, delay time.Duration) {
+	if v := f.Verdict; v.Class == ClassThrottled && delay > v.RetryAfter { // it is only a guess, made with no deadline in mind
+		b.batch.Rest(timer, delay)
+	}
 	if f.effects.OtherKey {
 		b.batch.Retry(nil, 0)
 	} else {

@@ -137,6 +137,9 @@ func (r *read[K, V]) follow(w *loader.Want[K, Call, V]) (loader.Result[K, V], *t
 			p.Delay.Cause, p.Delay.RetryAfter = cmp.Or(p.Delay.Cause, admit.Limited), max(p.Due-now, meter.Lateness)
 			p.Err = refusalError(r.ctx, &p.Delay)
 		default:
+			if p.LastErr != nil && r.deadline != meter.Never {
+				r.loader.Hurry(w.Flight, (r.deadline-now)/2)
+			}
 			r.sleep(p.News, stale, r.staleAt-now)
 			continue
 		}

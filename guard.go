@@ -141,7 +141,7 @@ func attempt[T any](x *execution, fn func(context.Context) (T, error)) (value T,
 		value, err = offerRace(ctx, x, fn)
 	}
 	if err != nil {
-		return value, x.fail(err)
+		return value, x.withRival(x.fail(err))
 	}
 	x.succeed(true)
 	return value, nil
@@ -178,8 +178,10 @@ type execution struct {
 	permit  admit.Permit
 	holding bool // the permit is yet to be finished
 
-	last                         *Error // of the latest attempt
-	hedges                       int    // sent since then
+	last                         *Error        // of the latest attempt
+	hedges                       int           // sent since then
+	rival                        *failure      // of the other attempt of a race, if that has failed
+	hint                         time.Duration // of the latest throttle
 	backoffs, throttles, retakes int
 }
 

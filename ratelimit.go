@@ -75,8 +75,8 @@ type Permit struct {
 // MaxInFlight do not wait for that: they take the function's return as its answer.
 //
 // The permit also ends if the function returns an error or panics, and when ctx ends. With
-// [RetryConfig.Timeout] or in a cache's load, that is as the function returns: open the
-// stream under context.WithoutCancel(ctx), and give Hold the same.
+// [RetryConfig.Timeout], in [Hedged] or in a cache's load, that is as the function returns:
+// open the stream under context.WithoutCancel(ctx), and give Hold the same.
 func (g *Guard) Hold(ctx context.Context, call Call) *Permit {
 	p := &Permit{guard: g, ctx: ctx, call: call}
 	if tab := admit.TabIn(ctx); tab != nil && tab.Limiter() == g.limiter && tab.Hold() {

@@ -69,11 +69,12 @@ func (x *execution) backOff(f *failure) *Error {
 	if !again {
 		return f.Error
 	}
-	if x.emitAttempt(EventRetry, x.permit.Key(), f.Error, delay); x.load != nil {
-		x.load.retrying(f)
-	}
+	x.emitAttempt(EventRetry, x.permit.Key(), f.Error, delay)
 	timer := time.NewTimer(delay)
 	defer timer.Stop()
+	if x.load != nil {
+		x.load.retrying(f, timer, delay)
+	}
 	select {
 	case <-timer.C:
 		return nil
@@ -102,7 +103,10 @@ func (x *execution) planRetry(f *failure) (delay time.Duration, again bool) {
 		left = time.Until(deadline) - 1
 	}
 	if v.Class == ClassThrottled {
-		x.throttles++
+		if v.RetryAfter < x.hint/2 { // the provider is counting down
+			x.throttles = 0
+		}
+		x.throttles, x.hint = x.throttles+1, v.RetryAfter
 	}
 	// The call has waited as it was told, and no other has got through either.
 	misled := x.throttles > 1 && f.effects.Throttles > 1

@@ -135,6 +135,11 @@ func outerMark(err error) *markedError {
 	return nil
 }
 
+func isUnsent(err error) bool {
+	mark := outerMark(err)
+	return mark != nil && mark.notSent
+}
+
 func isStale(err error) bool {
 	return outerMark(err) == ErrStalePermit //nolint:errorlint // only the outermost mark counts
 }
@@ -175,26 +180,35 @@ const (
 // A failure is an attempt that returned an error.
 type failure struct {
 	*Error
+	outcome admit.Outcome
 	effects admit.Effects
 	stale   bool // it was no attempt, and the permit is to be taken again
 }
 
 // fail judges the error of an attempt, and finishes its permit.
 func (x *execution) fail(err error) *failure {
-	g, e := x.guard, &Error{Attempts: x.attempts() + 1, Err: err}
+	var v Verdict
 	if x.load != nil {
-		e.Verdict = x.load.verdict(err)
+		v = x.load.verdict(err)
 	} else {
-		e.Verdict = verdictOn(err, g.config.Classify)
+		v = verdictOn(err, x.guard.config.Classify)
 	}
-	outcome, mark := x.interpret(e), outerMark(err)
-	outcome.NotSent = mark != nil && mark.notSent
+	f := x.settle(err, v)
+	x.announce(x.permit.Key(), f.Error, &f.outcome, f.effects)
+	return f
+}
+
+// settle is fail for an error that has its verdict. It runs no code of the user's.
+func (x *execution) settle(err error, v Verdict) *failure {
+	e := &Error{Attempts: x.attempts() + 1, Err: err, Verdict: v}
+	outcome := x.interpret(e)
+	outcome.NotSent = isUnsent(err)
 	outcome.Refused = (e.Verdict.refused() || Refusal(err) != nil) && (x.load == nil || !x.load.servedSome())
 	outcome.Replied = e.Verdict.Class != ClassTransient && !outcome.NotSent && refusalIn(err) == nil && x.ctx.Err() == nil
 	outcome.TimedOut = x.timedOut(e)
 	effects := x.finish(&outcome)
-	x.announce(x.permit.Key(), e, &outcome, effects)
-	return &failure{Error: e, effects: effects, stale: isStale(err)}
+	e.RetryAfter = max(e.RetryAfter, effects.Cooldown, effects.Pause)
+	return &failure{Error: e, outcome: outcome, effects: effects, stale: isStale(err)}
 }
 
 // timedOut returns how long the attempt had been out when its time was up, or zero if it did not end so.
@@ -229,14 +243,13 @@ func (v Verdict) refused() bool {
 
 // announce tells the hook, the log and the fleet what the failure e changed.
 func (x *execution) announce(key string, e *Error, o *admit.Outcome, effects admit.Effects) {
-	e.RetryAfter = max(e.RetryAfter, effects.Cooldown, effects.Pause)
 	if effects.NewPause {
 		x.guard.relayPause(relayedPause{
 			Scope: e.Scope, Key: key, Endpoint: x.call.Endpoint, Account: x.call.Account, For: effects.Pause, Exhausted: o.Exhausted,
 		})
 	}
 	if o.Throttled || o.Exhausted {
-		x.emitAttempt(EventThrottle, key, e, e.RetryAfter)
+		x.emitAttempt(EventThrottle, key, e, max(e.RetryAfter, effects.Cooldown, effects.Pause))
 	}
 	if effects.BreakerChanged {
 		x.emitBreaker(key, effects)

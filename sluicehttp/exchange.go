@@ -142,6 +142,9 @@ func (x *exchange) attempt(ctx, lifetime context.Context) (a *answer, err error)
 		x.attempted(opened, opened.verdict)
 	}
 	if !detach() { // the body has been cut off, or is about to be
+		if v := opened.verdict; v.Class == sluice.ClassThrottled || v.Class == sluice.ClassExhausted { // which holds for other calls too
+			return nil, sluice.Mark(ctx.Err(), v)
+		}
 		return nil, ctx.Err()
 	}
 	return opened, nil

@@ -9,14 +9,14 @@ import (
 	"github.com/sluice/sluice"
 )
 
-// hedgeable reports whether the request may be sent twice at once. An idempotent write may
-// not: its loser could land after the caller's next write, and a provider refuses an
-// idempotency key that is in use.
+// hedgeable reports whether the request may be sent twice at once. What is known to be a write may
+// not, idempotent or no: its loser could land after the caller's next write, and a provider
+// refuses an idempotency key that is in use.
 func (x *exchange) hedgeable() bool {
 	r := x.request
-	// Only a profile or Config.Call can have made such a POST idempotent, as a query.
+	// Such a POST is idempotent only if Config.Call or a profile says so.
 	reads := r.safe() || r.Method == http.MethodPost && !r.idempotent()
-	return x.transport.guard.Hedges(x.call) && reads && x.attempted == nil && r.Trailer == nil
+	return x.transport.guard.Hedges(x.call) && reads && x.attempted == nil && r.Trailer == nil && r.Header.Get("Upgrade") == ""
 }
 
 // doHedged is do for attempts that may overlap, and outlive it.

@@ -54,6 +54,16 @@ func TestASlowRequestIsHedged(t *testing.T) {
 	}
 }
 
+func TestTheLosersThrottleCountsThoughItsBodyIsCutOff(t *testing.T) {
+	inBubble(t, "", func(t *testing.T) {
+		throttle := reply{status: http.StatusTooManyRequests, header: header("Retry-After: 30"), stream: drip(950*time.Millisecond, "slow down")}
+		r := newRig(t, hedging, sluicehttp.Config{}, slowFirst(fine, throttle))
+		assert.Equal(t, "fine", r.get("/items").body)
+		time.Sleep(time.Second)
+		assert.Len(t, r.guard.Stats().Pauses, 1)
+	})
+}
+
 func TestOnlyReadsAreHedged(t *testing.T) {
 	query := sluicehttp.Config{Call: func(_ *sluicehttp.Request, c sluice.Call) sluice.Call { c.NonIdempotent = false; return c }}
 	for _, row := range []struct {
@@ -65,6 +75,7 @@ func TestOnlyReadsAreHedged(t *testing.T) {
 		{"POST /orders", "Idempotency-Key: 7", sluicehttp.Config{}, 1},
 		{"PUT /orders/7", jsonType, sluicehttp.Config{}, 1},
 		{"DELETE /orders/7", jsonType, sluicehttp.Config{}, 1},
+		{"GET /socket", "Upgrade: websocket", sluicehttp.Config{}, 1},
 		{"POST /search", jsonType, query, 2},
 	} {
 		inBubble(t, row.line, func(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -164,6 +165,31 @@ func TestAdaptiveCatchesAMildOverloadFromAColdStart(t *testing.T) {
 	})
 }
 
+func TestAdaptiveLeavesRoomBesideCallsThatHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, g := fakeservice.New(10, steady.of(100*ms, 1)), newGuard(t, sluice.Config{
+			Adaptive: &sluice.AdaptiveConfig{}, Retry: sluice.RetryConfig{Attempts: 1, Timeout: 30 * time.Second},
+		})
+		var seen latencies
+		var attempts atomic.Int64
+		defer time.Sleep(time.Minute)
+		defer flood(150, func(ctx context.Context) error {
+			seen.time(func() error {
+				return do(ctx, g, sluice.Call{}, func(ctx context.Context) error {
+					if attempts.Add(1)%50 == 0 {
+						return hangUntilDone(ctx)
+					}
+					return s.Call(ctx)
+				})
+			})
+			return nil
+		})()
+		time.Sleep(time.Minute)
+		calls, _ := seen.take()
+		assert.Greater(t, calls, 60*90)
+	})
+}
+
 func TestAdaptiveKeepsToItsBounds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, g := fakeservice.New(1000, steady.of(100*ms, 1)), adaptiveGuard(t, sluice.AdaptiveConfig{Min: 5, Max: 40})
@@ -222,14 +248,21 @@ func TestAdaptiveHoldsUpNobodyUnderALightLoad(t *testing.T) {
 	})
 }
 
-func TestAdaptiveBacksOffFromAServiceThatOutlastsEveryDeadline(t *testing.T) {
+func TestAdaptiveBacksOffFromAServiceThatOutlastsItsGateway(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newGuard(t, sluice.Config{Adaptive: &sluice.AdaptiveConfig{}, Retry: sluice.RetryConfig{Attempts: 1, Timeout: time.Second}})
-		s := fakeservice.New(100, steady.of(200*ms, 1))
+		s, g := fakeservice.New(100, steady.of(200*ms, 1)), adaptiveGuard(t, sluice.AdaptiveConfig{})
+		gateway := func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			if s.Call(ctx) != nil {
+				return errDown
+			}
+			return nil
+		}
 		var seen latencies
 		defer time.Sleep(time.Minute)
 		defer flood(200, func(ctx context.Context) (err error) {
-			seen.time(func() error { err = do(ctx, g, sluice.Call{}, s.Call); return err })
+			seen.time(func() error { err = do(ctx, g, sluice.Call{}, gateway); return err })
 			return err
 		})()
 		time.Sleep(10 * time.Second)

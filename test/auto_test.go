@@ -100,6 +100,57 @@ func TestAutoFollowsTheNetworkAndStatsGiveTheHeadroom(t *testing.T) {
 	})
 }
 
+func TestAutoFallsBackWhereItWouldUseLessThanTheDefault(t *testing.T) {
+	slowBy := func(oneIn int, by time.Duration) network {
+		return func(r *rand.Rand, elapsed time.Duration) (out, back time.Duration) {
+			if out, back = near(r, elapsed); r.IntN(oneIn) == 0 {
+				back += by
+			}
+			return out, back
+		}
+	}
+	bucket := sluice.Limit{Name: "app", Quota: 10, Per: time.Second, Kind: sluice.Bucket}
+	for name, row := range map[string]struct {
+		limit   sluice.Limit
+		network network
+	}{
+		"replies that take long to show it": {bucket, slowBy(1, 20*time.Second)},
+		"rare slow replies":                 {bucket, slowBy(50, 3*time.Second)},
+		"timeouts":                          {perSecond(10)[0], slowBy(8, 5*time.Second)},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			l := newLink(near, 1, row.limit)
+			g := newGuard(t, sluice.Config{Limits: []sluice.Limit{row.limit}, Utilization: sluice.Auto, Retry: sluice.RetryConfig{Attempts: 1}})
+			defer flood(200, func(ctx context.Context) error {
+				return do(ctx, g, sluice.Call{}, func(context.Context) error {
+					if began := time.Now(); l.call(fakeprovider.Request{}) != nil || time.Since(began).Truncate(time.Second) == 5*time.Second {
+						return context.DeadlineExceeded
+					}
+					return nil
+				})
+			})()
+			time.Sleep(20 * time.Second)
+			l.reroute(row.network)
+			assert.Greater(t, l.usedDuring(5*time.Minute), 7.3, name)
+			l.reroute(near)
+			time.Sleep(9 * time.Minute)
+			assert.Greater(t, l.usedDuring(10*time.Second), 9.0, name)
+		})
+	}
+}
+
+func TestAThrottleEndsAutosCredit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, g := newLink(far, 1, perSecond(20)...), autoGuard(t, perSecond(20)...)
+		defer flood(30, l.through(g, sluice.Call{}))()
+		time.Sleep(20 * time.Second)
+		require.Less(t, g.Stats().Limits[0].Headroom, 0.05)
+		require.Error(t, do(t.Context(), g, sluice.Call{Attempts: 1}, failWith(sluice.Throttled(nil, ms))))
+		time.Sleep(20 * time.Second)
+		assert.Greater(t, g.Stats().Limits[0].Headroom, 0.17)
+	})
+}
+
 func TestAutoKeepsTheFixedHeadroomForCallsWithNoReply(t *testing.T) {
 	for _, kind := range []sluice.Kind{sluice.Sliding, sluice.Fixed, sluice.Bucket} {
 		for name, act := range map[string]func(context.Context, *sluice.Guard) error{

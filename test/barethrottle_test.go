@@ -114,3 +114,51 @@ func TestAHintStandsWhileOtherCallsGetThrough(t *testing.T) {
 		assert.Equal(t, 3040*ms, time.Since(began))
 	})
 }
+
+func TestAHintStandsAfterAnIdleSpellOrABrokenStream(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{})
+		g.Hold(t.Context(), sluice.Call{}).Release(sluice.Throttled(nil, 100*ms))
+		for range 3 {
+			time.Sleep(20 * time.Second)
+			e := errorOf(t, do(t.Context(), g, sluice.Call{Attempts: 1}, throttleFor(ms, 100*ms)))
+			assert.Equal(t, 100*ms, e.RetryAfter)
+		}
+	})
+}
+
+func TestAHintThatCountsDownIsFollowed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began, hints := time.Now(), []time.Duration{10 * time.Second, time.Second, 100 * ms}
+		require.NoError(t, do(t.Context(), newGuard(t, sluice.Config{}), sluice.Call{}, func(context.Context) error {
+			if len(hints) == 0 {
+				return nil
+			}
+			defer func() { hints = hints[1:] }()
+			return sluice.Mark(errDown, sluice.Verdict{Class: sluice.ClassThrottled, RetryAfter: hints[0], KeepRate: true})
+		}))
+		assert.Equal(t, 11_100*ms, time.Since(began))
+	})
+}
+
+func TestALoadOutwaitsABareThrottleButNotItsReadersDeadline(t *testing.T) {
+	for name, row := range map[string]struct{ throttled, joins, deadline time.Duration }{
+		"a patient reader":        {5 * time.Second, 0, time.Hour},
+		"a reader in a hurry":     {ms, 0, 3 * time.Second},
+		"one who finds it asleep": {9 * time.Second, 10 * time.Second, 3 * time.Second},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			provider := throttleFor(row.throttled, 0)
+			c, err := sluice.NewCache(newGuard(t, sluice.Config{Limits: knownWindows["a minute"]}), sluice.CacheConfig[int, int]{
+				TTL: time.Minute, Load: func(ctx context.Context, _ int) (int, error) { return 1, provider(ctx) },
+			})
+			require.NoError(t, err)
+			go func() { _, _ = c.Get(t.Context(), 1) }()
+			time.Sleep(row.joins)
+			ctx, cancel := context.WithTimeout(t.Context(), row.deadline)
+			defer cancel()
+			_, err = c.Get(ctx, 1)
+			assert.NoError(t, err, name)
+		})
+	}
+}

@@ -54,6 +54,16 @@ func TestAProviderThatHangsOpensTheBreakerUntilItIsBack(t *testing.T) {
 	}
 }
 
+func TestAHangIsNoticedBehindAFewSlots(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{MaxInFlight: 10})
+		defer arrivals(200, 1, func(context.Context) { _ = doWithin(2*time.Second, g, sluice.Call{}, hangUntilDone) })()
+		time.Sleep(4 * time.Second)
+		assert.NotEqual(t, sluice.BreakerClosed, g.Stats().Breakers[0].State)
+		assert.Less(t, g.Stats().Admitted, uint64(35))
+	})
+}
+
 func TestACallerInAHurryOpensNoBreaker(t *testing.T) {
 	inner := func(t *testing.T) func(context.Context) error {
 		g := newGuard(t, sluice.Config{MaxInFlight: 1})

@@ -103,6 +103,69 @@ func TestTheFirstAnswerWins(t *testing.T) {
 	}
 }
 
+func TestWhenBothAttemptsFailTheMoreRestrainingVerdictStands(t *testing.T) {
+	final, retried := sluice.Mark(errDown, sluice.Verdict{NoRetry: true}), after(0, 3, nil)
+	for name, row := range map[string]struct {
+		attempts    int
+		early, late error
+		goesOn      bool
+	}{
+		"no retry":            {early: final, late: errDown},
+		"no retry, or stale":  {early: final, late: sluice.ErrStalePermit},
+		"a long wait":         {early: sluice.Throttled(nil, time.Hour), late: errDown},
+		"unsent":              {early: errDown, late: sluice.NotSent(errDown), goesOn: true},
+		"stale is no attempt": {attempts: 2, early: sluice.ErrStalePermit, late: errDown, goesOn: true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			g := hedgingGuard(t, sluice.Config{MaxPause: time.Second})
+			_, err := hedged(t.Context(), g, sluice.Call{Attempts: row.attempts}, after(time.Second, 0, row.late), after(0, 0, row.early), retried)
+			assert.Equal(t, row.goesOn, err == nil, "%s: %v", name, err)
+		})
+	}
+}
+
+func TestAHedgeHasATimeoutOfItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := hedgingGuard(t, sluice.Config{Retry: sluice.RetryConfig{Attempts: 2, Timeout: 150 * ms}})
+		_, err := hedged(t.Context(), g, sluice.Call{}, after(time.Hour, 1, nil), after(140*ms, 2, nil))
+		assert.NoError(t, err)
+	})
+}
+
+func TestCancellingTheLoserRefundsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := hedgingGuard(t, sluice.Config{
+			Limits:   []sluice.Limit{{Quota: 10_000, Per: time.Hour, Unit: sluice.Tokens}},
+			Classify: func(error) sluice.Verdict { return sluice.Verdict{Class: sluice.ClassPermanent} },
+		})
+		_, err := hedged(t.Context(), g, estimate(100), after(time.Second, 1, nil), after(0, 2, nil))
+		require.NoError(t, err)
+		synctest.Wait()
+		assert.EqualValues(t, 200, g.Stats().Limits[0].Spent)
+	})
+}
+
+type hungCloser chan struct{}
+
+func (h hungCloser) Close() error { <-h; return nil }
+
+func TestAHookOrCloseThatHangsKeepsNoSlotOfARace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hung := make(hungCloser)
+		defer close(hung)
+		g := hedgingGuard(t, sluice.Config{OnEvent: func(context.Context, sluice.Event) { <-hung }})
+		_, err := sluice.Do(t.Context(), g, sluice.Call{}, sluice.Hedged(g, func(context.Context) (hungCloser, error) {
+			time.Sleep(time.Second)
+			return hung, nil
+		}))
+		require.NoError(t, err)
+		_, err = hedged(t.Context(), g, sluice.Call{}, after(time.Second, 1, nil), after(0, 0, sluice.Throttled(nil, ms)))
+		require.NoError(t, err)
+		time.Sleep(time.Minute)
+		assert.Zero(t, g.Stats().InFlight)
+	})
+}
+
 type closeCounter struct{ closed *atomic.Int32 }
 
 func (c closeCounter) Close() error { c.closed.Add(1); return nil }

@@ -41,7 +41,7 @@ func (l *Limiter) Acquire(ctx context.Context, r *Request, why *Refusal) (_ Perm
 	}
 	l.mu.Unlock()
 	t := l.wait(ctx, r)
-	*why = t.refusal
+	*why, r.waited = t.refusal, r.waited+max(0, t.permit.mono-t.since)
 	return t.permit, why.Cause == None
 }
 

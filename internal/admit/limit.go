@@ -121,6 +121,7 @@ type quotaGate struct {
 	slot    minheap.Slot
 	// tabs counts those that are open here, and openUnits what they have taken.
 	tabs      int32
+	launches  bool // the tab of the call just charged is to launch it
 	openUnits int64
 }
 
@@ -164,10 +165,11 @@ func (g *quotaGate) ReadyAt(now meter.Now, cost, ahead int64, priority int) (at 
 	return max(at, g.limit.silentUntil)
 }
 
-func (g *quotaGate) await(now meter.Now, _ int64, due time.Duration) {
+func (g *quotaGate) await(now meter.Now, cost int64, due time.Duration) {
 	if due == meter.Never {
 		return
 	}
+	g.Wanted(now, max(cost, 1))
 	// A lender's waits are many and short, and each would lose part of a token.
 	g.Expect(now, due, g.trade == nil || now.Mono > g.trade.tradedAt+time.Second)
 	if g.learned != nil {
@@ -179,7 +181,8 @@ func (g *quotaGate) Charge(now meter.Now, cost int64, serial uint64) {
 	if g.limit.unit == meter.Requests || serial == 0 { // an attempt's estimate counts when its tab closes
 		g.limit.usage.spent.Add(now.Mono, uint64(cost))
 	}
-	g.charge(now, cost, serial != 0 && g.CountsByReply())
+	g.launches = serial != 0 && g.CountsByReply()
+	g.charge(now, cost, g.launches)
 }
 
 // charge leaves the meter to the call's tab if that will launch it.

@@ -112,19 +112,25 @@ func (p Permit) Finish(r *Request, o *Outcome) Effects {
 
 // timeLocked learns from how long p's attempt took, and may change o.Health by it.
 func (l *Limiter) timeLocked(now meter.Now, p *grant, o *Outcome) {
-	switch adaptive := l.slots.adaptive; {
+	adaptive := l.slots.adaptive
+	if adaptive != nil {
+		adaptive.Ended(p.serial, l.stats.Admitted, now.Mono, l.slots.inUse())
+	}
+	switch {
 	case o.TimedOut > 0:
 		l.stats.Timeouts++
-		overdue := l.replies.overdue(p.Endpoint, o.TimedOut)
+		overdue := l.replies.of(p.Endpoint).timedOut(o.TimedOut, p.waited)
 		if overdue {
 			o.Health = breaker.Failure
 		}
 		if adaptive != nil {
-			adaptive.TimedOut(o.TimedOut, overdue, l.slots.inUse())
+			adaptive.Failed(o.TimedOut, overdue, l.slots.inUse())
 		}
+	case o.Health == breaker.Failure && adaptive != nil: // such as a gateway's timeout
+		adaptive.Failed(now.Mono-p.mono, false, l.slots.inUse())
 	case o.Health == breaker.Success:
 		if p.timed || l.learning.troubled > 0 {
-			l.replies.add(p.Endpoint, now.Mono-p.mono)
+			l.replies.of(p.Endpoint).add(now.Mono - p.mono)
 		}
 		if adaptive != nil {
 			adaptive.Replied(now.Mono-p.mono, l.slots.inUse())

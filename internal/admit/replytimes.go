@@ -19,11 +19,15 @@ const (
 // hangs from a caller who is in a hurry.
 type replyTimes struct {
 	nextAt    time.Duration
-	endpoints *simplelru.LRU[string, *replyTime] // made at the first reply
+	endpoints *simplelru.LRU[string, *replyTime] // made when first needed
 }
 
 // A replyTime is a moving average, and the average distance from it.
-type replyTime struct{ mean, spread time.Duration }
+type replyTime struct {
+	mean, spread time.Duration
+	known        bool // there has been a reply
+	silent       bool // an attempt has been overdue since the last
+}
 
 // due reports whether an attempt that leaves now is to be timed.
 func (ts *replyTimes) due(now time.Duration) bool {
@@ -34,25 +38,35 @@ func (ts *replyTimes) due(now time.Duration) bool {
 	return true
 }
 
-func (ts *replyTimes) add(endpoint string, took time.Duration) {
+func (ts *replyTimes) of(endpoint string) *replyTime {
 	if ts.endpoints == nil {
 		ts.endpoints = newLRU[string, *replyTime](timedEndpoints, nil)
 	}
 	t, ok := ts.endpoints.Get(endpoint)
 	if !ok {
-		ts.endpoints.Add(endpoint, &replyTime{mean: took, spread: took / 2})
+		t = new(replyTime)
+		ts.endpoints.Add(endpoint, t)
+	}
+	return t
+}
+
+func (t *replyTime) add(took time.Duration) {
+	if t.silent = false; !t.known {
+		t.mean, t.spread, t.known = took, took/2, true
 		return
 	}
 	t.spread += ((took - t.mean).Abs() - t.spread) / 8
 	t.mean += (took - t.mean) / 8
 }
 
-// overdue reports whether an attempt that has been out for that long is far beyond the usual reply.
-func (ts *replyTimes) overdue(endpoint string, out time.Duration) bool {
-	if ts.endpoints != nil {
-		if t, ok := ts.endpoints.Peek(endpoint); ok {
-			return out >= max(leastOverdue, 2*t.mean+4*t.spread)
-		}
+// timedOut reports whether an attempt that was out for that long is far beyond the usual reply. While
+// the endpoint is silent a call's wait counts too, since it has spent that behind calls which hang.
+func (t *replyTime) timedOut(out, waited time.Duration) (overdue bool) {
+	due := firstOverdue
+	if t.known {
+		due = max(leastOverdue, 2*t.mean+4*t.spread)
 	}
-	return out >= firstOverdue
+	overdue = out >= due || t.silent && out+waited >= due
+	t.silent = t.silent || overdue
+	return overdue
 }

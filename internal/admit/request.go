@@ -9,7 +9,7 @@ import (
 // Critical is the highest priority.
 const Critical = 2
 
-// A Request asks for one permit. Acquire does not change it.
+// A Request asks for one permit. Acquire changes only its waited.
 type Request struct {
 	Endpoint, Account string
 	Cost              meter.Cost
@@ -25,6 +25,8 @@ type Request struct {
 
 	// hasty says that the call has no time to wait for a record that it can do without.
 	hasty bool
+	// waited is how long the call has been in the line, over all its attempts.
+	waited time.Duration
 }
 
 // impatient reports whether r waits for nothing but the ledger.

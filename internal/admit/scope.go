@@ -40,8 +40,9 @@ type scopeGate struct {
 	budgets        []*budgetGate   // of tokens and points: at most one for each unit
 
 	throttles breaker.Breaker
-	counted   uint64        // calls up to this one left before the last throttle was counted
-	runFrom   time.Duration // the first throttle of the run
+	counted   uint64 // calls up to this one left before the last throttle was counted
+	// The throttles have asked for the same pause in vain since runFrom.
+	runFrom, asked time.Duration
 }
 
 // runMemory is how long after its pause a scope's run of throttles is remembered.
@@ -108,11 +109,13 @@ func (g *scopeGate) shut(now meter.Now, attempt bool) Refusal {
 	return Refusal{}
 }
 
-// throttledFor takes a throttle, and returns how long it is since nothing but those came.
-func (g *scopeGate) throttledFor(now meter.Now) time.Duration {
-	if g.throttles.Failures() == 0 {
+// throttledFor takes a throttle that asks for a pause, and returns how long pauses have been of no use.
+// That starts over after a success, an idle second, or when the provider is counting down.
+func (g *scopeGate) throttledFor(now meter.Now, sent, pause time.Duration) time.Duration {
+	if g.throttles.Run() == 0 || sent > g.pausedUntil+time.Second || pause < g.asked/2 {
 		g.runFrom = now.Mono
 	}
+	g.asked = pause
 	return now.Mono - g.runFrom
 }
 

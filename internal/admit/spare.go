@@ -40,7 +40,7 @@ func (l *Limiter) wantedLocked(now meter.Now, r *Request) bool {
 // recoveringLocked reports whether r would be a breaker's probe, or the first call since a throttle.
 func (l *Limiter) recoveringLocked(now meter.Now, k *key, r *Request) bool {
 	for g := range l.learning.scopesOf(now, k.name, r.Endpoint, r.Account) {
-		if !g.throttles.Calm() {
+		if g.throttles.Run() > 0 {
 			return true
 		}
 	}

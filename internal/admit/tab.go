@@ -178,6 +178,9 @@ func (t *Tab) finishLocked(now meter.Now, o *Outcome) {
 	if o.NotSent || o.Refused && !t.corrected {
 		t.amendLocked(now, &meter.Cost{})
 	}
+	for i := 0; o.Throttled && i < len(t.entries); i++ {
+		t.entries[i].gate.Trips().Throttled(now.Mono)
+	}
 	if t.landLocked(now, o.Replied); !o.Succeeded {
 		t.holders = 1
 	}

@@ -41,7 +41,7 @@ func (g *quotaGate) open(now meter.Now, e *entry) {
 	if g.tabs++; g.trade != nil {
 		e.borrowed = g.trade.paid
 	}
-	if g.CountsByReply() {
+	if g.launches {
 		g.Launch(now, &e.estimate, e.units-e.borrowed)
 	}
 	if g.Open(&e.estimate); g.limit.tabbed() {

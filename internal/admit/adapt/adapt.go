@@ -41,6 +41,7 @@ type Limit struct {
 	baseline    float64 // seconds; zero before the first round
 	spread      float64 // the average of the rounds'
 	round       round
+	parking     parking
 
 	// rounds counts from the last probe, which left the limit at settled.
 	rounds  int
@@ -50,7 +51,7 @@ type Limit struct {
 	before, latest result
 }
 
-// A result is what a round showed.
+// A result is what a round showed. Its calls leave out the parked ones.
 type result struct{ calls, latency float64 }
 
 // New returns a limit that stays between the bounds, and aims at target unless that is zero.
@@ -64,15 +65,20 @@ func New(least, most int, target time.Duration) *Limit {
 // Calls is the limit now.
 func (l *Limit) Calls() int { return int(math.Ceil(l.limit)) }
 
-// Replied takes the latency of a success, and the calls in flight as it ended, itself included.
+// Ended must be told of every call: its serial, that of the latest to leave, and the calls in flight, itself included.
+func (l *Limit) Ended(serial, latest uint64, now time.Duration, inFlight int) {
+	l.parking.ended(serial, latest, now, inFlight, parkedAfter*l.round.expected)
+}
+
+// Replied takes the latency of a success.
 func (l *Limit) Replied(latency time.Duration, inFlight int) {
 	if l.round.add(latency.Seconds(), false, inFlight, l.Calls()) {
 		l.conclude()
 	}
 }
 
-// TimedOut is Replied for a call that ran out of time. It counts if it was overdue, or well past the latency aimed at.
-func (l *Limit) TimedOut(after time.Duration, overdue bool, inFlight int) {
+// Failed is Replied for a call that failed or ran out of time. It counts if it was overdue, or well past the latency aimed at.
+func (l *Limit) Failed(after time.Duration, overdue bool, inFlight int) {
 	late := overdue || l.baseline > 0 && after.Seconds() > (1+2*l.margin())*l.baseline
 	if late && l.round.add(after.Seconds(), true, inFlight, l.Calls()) {
 		l.conclude()
@@ -83,7 +89,7 @@ func (l *Limit) margin() float64 { return min(leastMargin+marginPerSpread*l.spre
 
 func (l *Limit) conclude() {
 	r := &l.round
-	now := result{float64(l.Calls()), r.latency()}
+	now := result{float64(l.Calls()) - l.parked(), r.latency()}
 	if l.baseline == 0 && !r.choked() {
 		l.baseline, l.spread = now.latency, r.spread()
 	}
@@ -98,7 +104,7 @@ func (l *Limit) conclude() {
 		l.probe(now)
 	case r.reached() && l.target > 0:
 		l.settled = now.calls
-		l.set(l.aim(now))
+		l.setActive(l.aim(now))
 	case r.reached():
 		l.steer(now)
 	default: // with so few calls a lower limit would end no queue
@@ -119,9 +125,9 @@ func (l *Limit) steer(now result) {
 		l.baseline = now.latency
 	}
 	fell, rose := now.calls < farMove*l.settled, farMove*now.calls > l.settled
-	growing := !l.below(l.baseline, now.latency) && now.calls < l.most
+	growing := !l.below(l.baseline, now.latency) && float64(l.Calls()) < l.most
 	if growing || !fell && !rose && l.rounds < probeEvery {
-		l.set(l.aim(now))
+		l.setActive(l.aim(now))
 		return
 	}
 	step := probeAt / (1 + l.margin())
@@ -129,7 +135,7 @@ func (l *Limit) steer(now result) {
 		step = probeStep
 	}
 	l.probing, l.before, l.latest = true, now, now
-	l.set(math.Floor(step * now.calls))
+	l.setActive(math.Floor(step * now.calls))
 }
 
 // aim is the limit at which latency would be as tolerated.
@@ -137,20 +143,25 @@ func (l *Limit) aim(r result) float64 {
 	return r.calls * (1 + l.margin()) * min(1, l.baseline/r.latency)
 }
 
+// parked is the part of the limit that long calls take up. Only the rest is steered, or a cut could leave nothing for it.
+func (l *Limit) parked() float64 { return float64(min(l.parking.parked, l.Calls()-1)) }
+
+func (l *Limit) setActive(calls float64) { l.set(l.parked() + max(calls, 1)) }
+
 func (l *Limit) probe(now result) {
 	switch {
 	case !l.below(now.latency, l.baseline) && !l.below(l.baseline, now.latency) && l.settled > 0:
 		l.baseline = (l.baseline + now.latency) / 2
-	case now.calls > l.least && now.latency < l.latest.latency*math.Sqrt(now.calls/l.latest.calls): // more like a queue than not
+	case now.calls > 1 && float64(l.Calls()) > l.least && now.latency < l.latest.latency*math.Sqrt(now.calls/l.latest.calls): // more like a queue than not
 		l.latest = now
-		l.set(math.Floor(probeStep * now.calls))
+		l.setActive(math.Floor(probeStep * now.calls))
 		return
 	default:
 		l.baseline = now.latency
 	}
 	l.probing, l.rounds = false, 0
-	l.set(l.aim(l.before))
-	l.settled = float64(l.Calls())
+	l.setActive(l.aim(l.before))
+	l.settled = float64(l.Calls()) - l.parked()
 }
 
 // set begins a round. The calls that are in flight left under the old limit, and are passed over.

@@ -14,21 +14,26 @@ import (
 type service struct {
 	limit   *Limit
 	now     float64
-	queued  []float64 // when each was sent
+	serial  uint64
+	queued  []call
 	running []call
 }
 
-type call struct{ sent, ends float64 }
+type call struct {
+	serial     uint64
+	sent, ends float64
+}
 
 // run returns the part of the workers' time that was used, and the mean latency in units of slowness.
 func (s *service) run(span float64, workers int, slowness float64, work func() float64) (used, latency float64) {
 	var took []float64
 	for end := s.now + span; s.now < end; {
 		for len(s.queued)+len(s.running) < s.limit.Calls() {
-			s.queued = append(s.queued, s.now)
+			s.serial++
+			s.queued = append(s.queued, call{serial: s.serial, sent: s.now})
 		}
 		for ; len(s.queued) > 0 && len(s.running) < workers; s.queued = s.queued[1:] {
-			s.running = append(s.running, call{s.queued[0], s.now + slowness*work()})
+			s.running = append(s.running, call{s.queued[0].serial, s.queued[0].sent, s.now + slowness*work()})
 		}
 		first := 0
 		for i, c := range s.running {
@@ -38,6 +43,7 @@ func (s *service) run(span float64, workers int, slowness float64, work func() f
 		}
 		c := s.running[first]
 		s.now, took = c.ends, append(took, (c.ends-c.sent)/slowness)
+		s.limit.Ended(c.serial, s.serial, time.Duration(c.ends*1e9), len(s.queued)+len(s.running))
 		s.limit.Replied(time.Duration((c.ends-c.sent)*float64(time.Second)), len(s.queued)+len(s.running))
 		s.running = slices.Delete(s.running, first, first+1)
 	}
@@ -81,17 +87,17 @@ func TestTheLimitDoesNotDriftInALongOverload(t *testing.T) {
 	assert.Less(t, latency, 1.7)
 }
 
-func TestOnlyLateTimeoutsLowerTheLimit(t *testing.T) {
+func TestOnlyLateFailuresLowerTheLimit(t *testing.T) {
 	l := New(2, 100, 0)
 	for range 100 {
 		l.Replied(time.Second, 1)
 	}
 	for range 1000 {
-		l.TimedOut(time.Second, false, l.Calls())
+		l.Failed(time.Second, false, l.Calls())
 	}
 	assert.Equal(t, idle, l.Calls())
 	for range 1000 {
-		l.TimedOut(3*time.Second, false, l.Calls())
+		l.Failed(3*time.Second, false, l.Calls())
 	}
 	assert.Equal(t, 2, l.Calls(), "though they all take equally long")
 }

@@ -13,13 +13,13 @@ type round struct {
 	skip, wanted int     // the replies to pass over, and then to take
 	expected     float64 // the latency of the last round, or zero
 
-	replies, timeouts, full int
+	replies, failures, full int
 	peak                    int // of the calls in flight
 	sum, squares            float64
 }
 
 // add reports whether the round is complete.
-func (r *round) add(latency float64, timedOut bool, inFlight, limit int) bool {
+func (r *round) add(latency float64, failed bool, inFlight, limit int) bool {
 	if r.skip > 0 {
 		r.skip--
 		return false
@@ -28,8 +28,8 @@ func (r *round) add(latency float64, timedOut bool, inFlight, limit int) bool {
 		latency = min(latency, outlier*r.expected)
 	}
 	r.replies, r.sum, r.squares, r.peak = r.replies+1, r.sum+latency, r.squares+latency*latency, max(r.peak, inFlight)
-	if timedOut {
-		r.timeouts++
+	if failed {
+		r.failures++
 	}
 	if inFlight >= limit {
 		r.full++
@@ -48,5 +48,5 @@ func (r *round) spread() float64 {
 // reached reports whether the limit held calls back.
 func (r *round) reached() bool { return 10*r.full >= r.replies }
 
-// choked reports whether most calls ran out of time, so that their latency is the callers' and not the service's.
-func (r *round) choked() bool { return 2*r.timeouts > r.replies }
+// choked reports whether most calls failed late, so that their latency is some timeout and not the service's.
+func (r *round) choked() bool { return 2*r.failures > r.replies }

@@ -68,6 +68,9 @@ type Breaker struct {
 // Failures is the number of failures in a row.
 func (b *Breaker) Failures() int { return max(b.run, b.broken) }
 
+// Run is Failures without the streams that broke, which a success does not make up for.
+func (b *Breaker) Run() int { return b.run }
+
 // Calm reports whether the breaker is closed, with no failure since its last success.
 func (b *Breaker) Calm() bool { return b.Failures() == 0 && b.cooldown == 0 }
 

@@ -15,6 +15,10 @@ func (m *Meter) Amend(now, then Now, e *Estimate, charged, actual int64) {
 		}
 		return
 	}
+	if m.replies != nil {
+		m.catchUp(now)
+		m.gain(now.Mono, more)
+	}
 	launched := m.replies != nil && e != nil && e.flight.owner != nil
 	if launched && m.amendFlight(now, &e.flight, more) {
 		return

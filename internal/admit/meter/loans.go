@@ -39,6 +39,7 @@ func (m *Meter) Lend(now Now, loan Loan) {
 	}
 	if m.bucket.takeAt(now.Mono, takenAt, float64(loan.Units)); m.replies != nil {
 		m.goBlind(now.Mono, takenAt, loan.Units)
+		m.gain(now.Mono, loan.Units)
 	}
 }
 

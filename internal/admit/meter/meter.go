@@ -118,6 +118,7 @@ func (m *Meter) Charge(now Now, cost int64) {
 	}
 	if m.replies != nil {
 		m.goBlind(now.Mono, now.Mono, cost)
+		m.gain(now.Mono, cost)
 	}
 }
 
@@ -126,7 +127,7 @@ func (m *Meter) Charge(now Now, cost int64) {
 // that the fleet does not send in step.
 func (m *Meter) Expect(now Now, due time.Duration, stagger bool) {
 	r := m.rule
-	if r.Kind == Bucketed && m.CountsByReply() { // there is no headroom to leave early in
+	if r.Kind == Bucketed && m.CountsByReply() && m.replies.blindUntil == 0 { // there is no headroom to leave early in
 		return
 	}
 	if m.calendar != nil || !m.bucket.Forgive(now.Mono, due) || !stagger || r.Rank == 0 || r.Size == 1 || r.turns.cycle > 0 {

@@ -30,6 +30,7 @@ type replies struct {
 	forgotten time.Duration
 	// blindUntil, if not zero, is how long the pace keeps the fixed headroom.
 	blindUntil time.Duration
+	lag        lag
 }
 
 // A flight is the part of an Estimate that follows a call to its reply.
@@ -91,6 +92,7 @@ func (m *Meter) Launch(now Now, e *Estimate, cost int64) {
 		a.oldest = f
 	}
 	a.newest, a.out = f, a.out+cost
+	m.gain(now.Mono, cost)
 	if m.rule.Kind.windowed() {
 		m.bucket.Take(now.Mono, float64(cost))
 	}
@@ -102,9 +104,8 @@ func (m *Meter) Land(now Now, e *Estimate, sent time.Duration, replied bool) {
 	if m.replies == nil {
 		return
 	}
-	if m.catchUp(now); replied {
-		m.replies.trips.add(now.Mono, now.Mono-sent, m.rule)
-	}
+	m.catchUp(now)
+	m.replies.trips.add(now.Mono, now.Mono-sent, replied, m.rule)
 	if e.flight.isOut {
 		m.land(now, &e.flight, replied)
 	}
@@ -172,6 +173,7 @@ func (m *Meter) catchUp(now Now) {
 		m.bucket.Tune(max(a.blindUntil, m.bucket.at), r.Rate, r.burst)
 		a.blindUntil = 0
 	}
+	m.countLag(now.Mono)
 	a.forgotten = max(a.forgotten, now.Mono+a.trips.credit)
 	a.answered.held(a.forgotten)
 }
@@ -182,7 +184,8 @@ func (m *Meter) goBlind(now, then time.Duration, units int64) {
 	rate := r.Rate * r.Utilization
 	m.bucket.Tune(now, rate, r.burst)
 	fullAt := now + Seconds((r.burst-m.bucket.level)/rate)
-	a.blindUntil = min(max(a.blindUntil, then)+Seconds(float64(units)/rate), fullAt) + 1
+	// A little longer, or a late timer would find that it had filled at the full rate.
+	a.blindUntil = min(max(a.blindUntil-Lateness, then)+Seconds(float64(units)/rate), fullAt) + Lateness
 }
 
 // NeedsReply reports whether cost cannot be charged until some call that is out has landed.
@@ -228,7 +231,7 @@ func (m *Meter) roomByReplies(now Now, units int64) time.Duration {
 // amendFlight is the part of Amend that differs for a call that was launched. It reports whether that is all.
 func (m *Meter) amendFlight(now Now, f *flight, more int64) (done bool) {
 	a := m.replies
-	if m.catchUp(now); f.isOut {
+	if f.isOut {
 		f.units, a.out = f.units+more, a.out+more
 		return m.rule.Kind == Bucketed
 	}

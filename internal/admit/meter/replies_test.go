@@ -100,7 +100,7 @@ func TestCreditIsEarnedByManyRepliesThatAreAlike(t *testing.T) {
 	credit := func(replies int, trips ...time.Duration) time.Duration {
 		m := autoMeter(Sliding, 100, 1)
 		for i := range replies {
-			m.Trips().add(time.Duration(i)*10*ms, trips[i%len(trips)], m.rule)
+			m.Trips().add(time.Duration(i)*10*ms, trips[i%len(trips)], true, m.rule)
 		}
 		return m.Trips().credit
 	}

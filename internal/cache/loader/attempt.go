@@ -167,6 +167,23 @@ func (b *Batch[K, G, V]) Retry(err error, wait time.Duration) {
 	l.planLocked()
 }
 
+// Rest says that the next attempt waits for a timer, set for that long, which Hurry may bring forward.
+func (b *Batch[K, G, V]) Rest(timer *time.Timer, delay time.Duration) {
+	b.loader.mu.Lock()
+	defer b.loader.mu.Unlock()
+	b.rest, b.restEnds = timer, b.loader.Now()+delay
+}
+
+// Hurry ends any rest of f's batch within that long.
+func (l *Loader[K, G, V]) Hurry(f *Flight[K, G, V], within time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if b, by := f.batch, l.Now()+within; b != nil && b.rest != nil && by < b.restEnds {
+		b.rest.Reset(within)
+		b.restEnds = by
+	}
+}
+
 // Outranked reports whether a more urgent reader has come since Call, so that a
 // refusal does not stand. If it does, later such readers get a load of their own.
 func (b *Batch[K, G, V]) Outranked() bool {

@@ -61,6 +61,8 @@ type Batch[K, G comparable, V any] struct {
 	leavesAt time.Duration
 	delay    admit.Refusal // what it waits for, if that is a permit
 	lastErr  error
+	rest     *time.Timer // see Rest
+	restEnds time.Duration
 }
 
 // batchLocked adds f to the group's newest batch of its priority, or to a new one.
