@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/breaker"
 	"github.com/sluice/sluice/internal/callback"
 	"github.com/sluice/sluice/internal/layered"
 )
@@ -216,7 +217,10 @@ func (l *leg[T]) lose(x *execution) {
 			if closer, ok := any(l.value).(io.Closer); ok {
 				defer closer.Close()
 			}
-			x.succeed(false)
+			// Not Succeeded, so that its holds end.
+			if effects := x.finish(&admit.Outcome{Replied: true, Health: breaker.Success}); effects.BreakerChanged {
+				x.emitBreaker(x.permit.Key(), effects)
+			}
 		}
 		return nil
 	}))

@@ -109,12 +109,12 @@ func (x *execution) planRetry(f *failure) (delay time.Duration, again bool) {
 		x.throttles, x.hint = x.throttles+1, v.RetryAfter
 	}
 	// The call has waited as it was told, and no other has got through either.
-	misled := x.throttles > 1 && f.effects.Throttles > 1
+	misled := x.throttles > 1 && f.outcome.Throttles > 1
 	switch {
 	case v.RetryAfter > g.config.MaxPause:
 		delay = v.RetryAfter // a shorter wait is served in the line, by the scope's pause
 	case v.Class == ClassThrottled && (v.RetryAfter == 0 || misled):
-		delay = g.config.Retry.spread(x.throttles, g.attemptsOf(&x.call)-f.Attempts-1, f.effects.Window, min(patience/2, left-left/5))
+		delay = g.config.Retry.spread(x.throttles, g.attemptsOf(&x.call)-f.Attempts-1, f.outcome.Window, min(patience/2, left-left/5))
 	case v.RetryAfter == 0:
 		x.backoffs++
 		delay = max(0, min(rand.N(doubling.Delay(x.backoffs, g.config.Retry.Base, g.config.Retry.Cap)+1), patience))

@@ -207,7 +207,7 @@ func (x *execution) settle(err error, v Verdict) *failure {
 	outcome.Replied = e.Verdict.Class != ClassTransient && !outcome.NotSent && refusalIn(err) == nil && x.ctx.Err() == nil
 	outcome.TimedOut = x.timedOut(e)
 	effects := x.finish(&outcome)
-	e.RetryAfter = max(e.RetryAfter, effects.Cooldown, effects.Pause)
+	e.RetryAfter = max(e.RetryAfter, effects.Cooldown, outcome.Pause)
 	return &failure{Error: e, outcome: outcome, effects: effects, stale: isStale(err)}
 }
 
@@ -245,11 +245,11 @@ func (v Verdict) refused() bool {
 func (x *execution) announce(key string, e *Error, o *admit.Outcome, effects admit.Effects) {
 	if effects.NewPause {
 		x.guard.relayPause(relayedPause{
-			Scope: e.Scope, Key: key, Endpoint: x.call.Endpoint, Account: x.call.Account, For: effects.Pause, Exhausted: o.Exhausted,
+			Scope: e.Scope, Key: key, Endpoint: x.call.Endpoint, Account: x.call.Account, For: o.Pause, Exhausted: o.Exhausted,
 		})
 	}
 	if o.Throttled || o.Exhausted {
-		x.emitAttempt(EventThrottle, key, e, max(e.RetryAfter, effects.Cooldown, effects.Pause))
+		x.emitAttempt(EventThrottle, key, e, max(e.RetryAfter, effects.Cooldown, o.Pause))
 	}
 	if effects.BreakerChanged {
 		x.emitBreaker(key, effects)

@@ -151,10 +151,10 @@ func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e
 
 	if o.Pause > 0 {
 		e.paused = n.scope(now, idOf(o.Scope, p.key.name, p.Endpoint, p.Account))
-		if e.Pause = o.Pause; o.Throttled { // the pauses so far have been of no use, and cost calls their attempts
-			e.Pause = max(o.Pause, min(e.paused.throttledFor(now, p.mono, o.Pause)/2, o.LongestPause))
+		if o.Throttled { // the pauses so far have been of no use, and cost calls their attempts
+			o.Pause = max(o.Pause, min(e.paused.throttledFor(now, p.mono, o.Pause)/2, o.LongestPause))
 		}
-		e.NewPause = e.paused.pause(now, e.Pause, o.Exhausted)
+		e.NewPause = e.paused.pause(now, o.Pause, o.Exhausted)
 	}
 	runs := n.policy
 	runs.Ratio = 0
@@ -170,7 +170,7 @@ func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e
 		e.scopeOpened = judge(&g.throttles, &runs, health) || e.scopeOpened
 	}
 	if e.paused != nil {
-		e.Throttles = e.paused.throttles.Run()
+		o.Throttles = e.paused.throttles.Run()
 	}
 	return e
 }

@@ -64,6 +64,12 @@ type Outcome struct {
 	// NotSent gives back all that was charged. Refused gives back the tokens and points,
 	// unless they have been corrected.
 	NotSent, Refused bool
+
+	// Finish fills these in after a throttle, and may raise Pause. They would make Effects too
+	// large for registers. Throttles is how many the scope has had in a row, and Window the
+	// shortest of the call's limits, or zero.
+	Throttles int
+	Window    time.Duration
 }
 
 // Effects is what an Outcome changed.
@@ -76,10 +82,6 @@ type Effects struct {
 	// OtherKey says that the call could go by another key.
 	OtherKey bool
 	Cooldown time.Duration
-	// These follow a throttle. Pause is how long it pauses its scope, Throttles how many that
-	// has had in a row, and Window the shortest of the call's limits, or zero.
-	Pause, Window time.Duration
-	Throttles     int
 }
 
 // Finish ends the attempt that r asked for. It must be called once, and may be called
@@ -159,7 +161,7 @@ func (l *Limiter) learnLocked(now meter.Now, p *grant, o *Outcome) Effects {
 	e := l.learning.record(now, p, o, l.stats.Admitted)
 	if o.Throttled {
 		l.stats.Throttles++
-		e.Window = p.key.shortestWindow(p.Endpoint)
+		o.Window = p.key.shortestWindow(p.Endpoint)
 	}
 	if o.SlowDown && e.paused != nil {
 		l.slowDownLocked(now, p, e.paused)
