@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/layered"
 )
 
-type raceKey struct{ *Guard }
+type raceKey struct{ guard *Guard }
 
 // A race is an attempt that may be joined by a second. It lends the attempt's permit to Hedged, and
 // takes back that of whichever's result is returned, to be finished as any other.
@@ -25,16 +25,25 @@ type race struct {
 
 // offerRace runs fn in a context where Hedged can find x's attempt, or else none of an outer call.
 func offerRace[T any](ctx context.Context, x *execution, fn func(context.Context) (T, error)) (T, error) {
-	var r *race
-	if x.load == nil && !x.call.NonIdempotent && x.attempts()+2 <= x.guard.attemptsOf(&x.call) {
-		r = &race{x: *x}
-		defer func() {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.over, x.permit, x.hedges, x.rival = true, r.x.permit, r.x.hedges, r.x.rival
-		}()
+	r := x.newRace()
+	if r != nil {
+		defer r.end(x)
 	}
 	return fn(context.WithValue(ctx, raceKey{x.guard}, r))
+}
+
+// newRace returns nil if x's attempt may not be hedged.
+func (x *execution) newRace() *race {
+	if x.load != nil || x.call.NonIdempotent || x.attempts()+2 > x.guard.attemptsOf(&x.call) {
+		return nil
+	}
+	return &race{x: *x}
+}
+
+func (r *race) end(x *execution) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.over, x.permit, x.hedges, x.rival = true, r.x.permit, r.x.hedges, r.x.rival
 }
 
 // begin reports whether the race is the caller's to run. R may be nil.

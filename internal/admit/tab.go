@@ -37,7 +37,7 @@ type entry struct {
 // These find the innermost tab that is correctable, and the innermost of one limiter.
 type (
 	tabKey    struct{}
-	ownTabKey struct{ *Limiter }
+	ownTabKey struct{ limiter *Limiter }
 )
 
 // Attach makes t the context of its attempt.
