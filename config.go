@@ -51,7 +51,7 @@ type Config struct {
 	MaxInFlight int
 	// MaxScopes bounds the accounts or endpoints that one limit tracks at once.
 	// Idle ones are forgotten; while all are in use, calls for a new one are
-	// refused. It also bounds the pauses and breakers kept. Default 100,000.
+	// refused. It also bounds the pauses, breakers and reply times kept. Default 100,000.
 	MaxScopes int
 	// MaxPause bounds how long one throttle pauses its scope, whatever wait the
 	// provider asks for. Default 1 hour.

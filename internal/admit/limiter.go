@@ -68,6 +68,7 @@ func New(opts Options) *Limiter {
 		clock:   clock{began: time.Now()},
 		slots:   slots{bounded: opts.MaxInFlight > 0 || opts.Adaptive != nil, fixed: opts.MaxInFlight, adaptive: opts.Adaptive},
 		waiting: waiting{most: opts.MaxWaiters, timerAt: meter.Never},
+		replies: replyTimes{most: min(timedEndpoints, opts.MaxScopes)},
 		leases:  leaseBook{ledger: opts.Ledger, onFault: opts.OnFault, maxDrops: opts.MaxScopes},
 	}
 	l.waiting.ring, l.leases.serve = l.ring, l.writeLeases

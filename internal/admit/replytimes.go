@@ -9,7 +9,7 @@ import (
 const (
 	// timeEvery is the least time between two attempts that are timed, since the rest need no clock or lock to end.
 	timeEvery = time.Millisecond
-	// timedEndpoints bounds replyTimes.
+	// timedEndpoints bounds replyTimes, unless MaxScopes is lower.
 	timedEndpoints = 1024
 	// An attempt is not overdue before leastOverdue or, at an endpoint that has never replied, firstOverdue.
 	leastOverdue, firstOverdue = 100 * time.Millisecond, 400 * time.Millisecond
@@ -18,6 +18,7 @@ const (
 // replyTimes knows how long each endpoint usually takes. That tells a provider which
 // hangs from a caller who is in a hurry.
 type replyTimes struct {
+	most      int
 	nextAt    time.Duration
 	endpoints *simplelru.LRU[string, *replyTime] // made when first needed
 }
@@ -40,7 +41,7 @@ func (ts *replyTimes) due(now time.Duration) bool {
 
 func (ts *replyTimes) of(endpoint string) *replyTime {
 	if ts.endpoints == nil {
-		ts.endpoints = newLRU[string, *replyTime](timedEndpoints, nil)
+		ts.endpoints = newLRU[string, *replyTime](ts.most, nil)
 	}
 	t, ok := ts.endpoints.Get(endpoint)
 	if !ok {
