@@ -37,14 +37,14 @@ func weakened() scenario {
 			return func(ctx context.Context, fn work) (int, error) { return fn(ctx) }
 		}},
 	}
-	play := func(weak int, slower time.Duration) func(*world, side) []float64 {
+	play := func(weak int, slowed time.Duration) func(*world, side) []float64 {
 		return func(w *world, s side) (values []float64) {
 			do, service, random := s.build(w.ctx, setup{}), fakeservice.New(0, nil), rand.New(rand.NewPCG(w.random.Uint64(), 0))
 			var seen atomic.Pointer[tally]
 			for _, p := range []struct {
 				workers int
 				mean    time.Duration
-			}{{workers, mean}, {weak, slower * mean}, {workers, mean}} {
+			}{{workers, mean}, {weak, slowed}, {workers, mean}} {
 				service.Change(p.workers, func() time.Duration { return time.Duration((0.8 + 0.4*random.Float64()) * float64(p.mean)) })
 				now := new(tally)
 				seen.Store(now)
@@ -70,7 +70,7 @@ func weakened() scenario {
 		"20 workers take 80 to 120 ms a call, behind a queue with no bound, so the unloaded p99 is 120 ms. 600 calls a second come, three times the capacity. " +
 			"That halves for the second of three minutes. The limiters have their defaults, and a call waits up to 20 ms for one, which the p99 includes.",
 		columns,
-		append(enter(sides, "half the workers", play(workers/2, 1)), enter(sides, "workers half as fast", play(workers, 2))...),
+		append(enter(sides, "half the workers", play(workers/2, mean)), enter(sides, "workers half as fast", play(workers, 2*mean))...),
 	}
 }
 
