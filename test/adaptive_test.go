@@ -65,7 +65,7 @@ type shape struct {
 
 var (
 	steady      = shape{func(r *rand.Rand) float64 { return 0.8 + 0.4*r.Float64() }, 1.196}
-	constant    = shape{func(*rand.Rand) float64 { return 1 }, 1}
+	constant    = shape{func(r *rand.Rand) float64 { return 1 - r.Float64()/1000 }, 1} // exact ties would end in no seeded order
 	exponential = shape{(*rand.Rand).ExpFloat64, math.Log(100)}
 	twoKinds    = shape{func(r *rand.Rand) float64 { return []float64{0.25, 0.25, 0.25, 0.25, 4}[r.IntN(5)] }, 4}
 )
