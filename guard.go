@@ -134,9 +134,7 @@ func attempt[T any](x *execution, fn func(context.Context) (T, error)) (value T,
 		ctx, cancel = context.WithTimeout(ctx, x.timeout)
 		defer cancel()
 	}
-	if x.permit.Key() != "" || x.permit.Tab != nil { // the usual call would feel even the call
-		ctx = x.withPermit(ctx)
-	}
+	ctx = x.withPermit(ctx)
 	var err error
 	if x.guard.hedging == nil {
 		value, err = fn(ctx)
@@ -146,9 +144,7 @@ func attempt[T any](x *execution, fn func(context.Context) (T, error)) (value T,
 	if err != nil {
 		return value, x.withRival(x.fail(err))
 	}
-	if effects := x.finish(&admit.Outcome{Succeeded: true, Replied: true, Health: breaker.Success}); effects.BreakerChanged {
-		x.emitBreaker(x.permit.Key(), effects)
-	}
+	x.succeed(true)
 	return value, nil
 }
 
@@ -161,6 +157,13 @@ func (x *execution) withPermit(ctx context.Context) context.Context {
 		ctx = tab.Attach(ctx)
 	}
 	return ctx
+}
+
+// succeed finishes the permit of an attempt that returned no error. Its holds stand only if its result is used.
+func (x *execution) succeed(used bool) {
+	if effects := x.finish(&admit.Outcome{Succeeded: used, Replied: true, Health: breaker.Success}); effects.BreakerChanged {
+		x.emitBreaker(x.permit.Key(), effects)
+	}
 }
 
 // An execution is the state of one call. It lives on its caller's stack, and belongs

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
-	"github.com/sluice/sluice/internal/admit/breaker"
 	"github.com/sluice/sluice/internal/callback"
 	"github.com/sluice/sluice/internal/layered"
 )
@@ -226,10 +225,7 @@ func (l *leg[T]) lose(x *execution) {
 			if closer, ok := any(l.value).(io.Closer); ok {
 				defer closer.Close()
 			}
-			// Not Succeeded, so that its holds end.
-			if effects := x.finish(&admit.Outcome{Replied: true, Health: breaker.Success}); effects.BreakerChanged {
-				x.emitBreaker(x.permit.Key(), effects)
-			}
+			x.succeed(false)
 		}
 		return nil
 	}))
