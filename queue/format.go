@@ -110,6 +110,8 @@ type record struct {
 	Attempts int `json:"attempts,omitempty"`
 	Failures int `json:"failures,omitempty"`
 	Crashes  int `json:"crashes,omitempty"`
+	// Postponements counts the runs that were turned away, which are not Attempts.
+	Postponements int `json:"postponements,omitempty"`
 
 	Died  int64  `json:"died,omitempty"`
 	Cause Cause  `json:"cause,omitempty"`

@@ -17,9 +17,9 @@ type fate int8
 
 const (
 	handled   fate = iota + 1
-	postponed      // through no fault of its own; it keeps its place
+	postponed      // through no fault of its own
 	retried        // it failed
-	recovered      // the process died; it keeps its place
+	recovered      // the process died
 	dead
 )
 
@@ -27,6 +27,9 @@ const (
 type outcome struct {
 	fate  fate
 	delay time.Duration
+	// stepsBack sends the job to the back of the line, so that the next attempts, and
+	// the probes of an open breaker, fall on other jobs.
+	stepsBack bool
 
 	// For a dead job.
 	cause  Cause
@@ -74,10 +77,12 @@ func (p policy) afterError(job *record, e *sluice.Error, interrupted bool) outco
 	return p.afterFailure(job, asked, CauseOutOfAttempts, e.Err)
 }
 
-// postpone puts back a job that was turned away, which costs it no attempt.
+// postpone puts back a job that was turned away, which costs it no attempt. The first
+// time it keeps its place, since a throttle seldom has to do with the job that meets it.
 func postpone(job *record, wait time.Duration) outcome {
 	job.Attempts--
-	return outcome{fate: postponed, delay: cmp.Or(min(wait, day), time.Second)}
+	job.Postponements++
+	return outcome{fate: postponed, delay: cmp.Or(min(wait, day), time.Second), stepsBack: job.Postponements > 1}
 }
 
 func (p policy) afterFailure(job *record, asked time.Duration, cause Cause, err error) outcome {
@@ -85,7 +90,7 @@ func (p policy) afterFailure(job *record, asked time.Duration, cause Cause, err 
 		return died(cause, err)
 	}
 	delay := doubling.Delay(job.Failures, p.backoff, p.maxBackoff)
-	return outcome{fate: retried, delay: max(delay-rand.N(delay/2+1), asked)}
+	return outcome{fate: retried, delay: max(delay-rand.N(delay/2+1), asked), stepsBack: true}
 }
 
 // afterCrash judges a job that was running when the process died.

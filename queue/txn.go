@@ -214,7 +214,7 @@ func (tx *txn) resolve(job record, o outcome) error {
 		tx.summary.Bytes -= job.size()
 		return tx.untie(job)
 	case dead:
-		job.Died, job.Cause, job.Error = tx.now, o.cause, o.detail
+		job.Died, job.Cause, job.Error, job.Postponements = tx.now, o.cause, o.detail, 0
 		tx.put(tx.b.spaces.dead, job.ID, job.encode())
 		tx.summary.Died++
 		tally(&tx.summary.Dead, o.cause, 1)
@@ -222,15 +222,14 @@ func (tx *txn) resolve(job record, o outcome) error {
 		return tx.untie(job)
 	case retried:
 		tx.summary.Retried++
-		// It goes to the back, so that the probes of an open breaker do not all
-		// fall on the oldest job and use up its attempts.
-		job.Turn = max(job.Turn, tx.now+int64(o.delay))
 	case postponed:
 		tx.summary.Postponed++
 	case recovered:
 		tx.summary.Retried++
 	}
-	job.Due = tx.now + int64(o.delay)
+	if job.Due = tx.now + int64(o.delay); o.stepsBack {
+		job.Turn = max(job.Turn, job.Due)
+	}
 	tx.place(job)
 	return nil
 }
