@@ -32,6 +32,10 @@ type Config struct {
 	Utilization float64
 	// Partition splits each quota among the instances of a fleet.
 	Partition Partition
+	// Fair makes the accounts of each priority take turns, in the waiting line and in the
+	// guard's queues, weighed by what their calls cost and by [Account.Weight]. Without
+	// it, calls leave in the order that they came.
+	Fair bool `json:",omitzero"`
 
 	Retry   RetryConfig
 	Breaker BreakerConfig
@@ -44,7 +48,7 @@ type Config struct {
 	// certainly wait longer is refused at once. Default 1 minute.
 	MaxWait time.Duration
 	// MaxWaiters bounds the waiting line. A full line sheds the newest call of
-	// the lowest priority. Default 10,000.
+	// the lowest priority: with Fair, that of the account which has the most. Default 10,000.
 	MaxWaiters int
 	// MaxInFlight bounds the guarded functions that run at once, on this instance. For
 	// a provider's limit on open calls, see [Concurrent]. Default none.

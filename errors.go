@@ -18,6 +18,7 @@ var (
 	ErrLimited      = errors.New("sluice: rate limited") // ReasonLimited, ReasonThrottled or ReasonShed
 	ErrExhausted    = errors.New("sluice: quota exhausted")
 	ErrBreakerOpen  = errors.New("sluice: breaker open")
+	ErrPaused       = errors.New("sluice: paused")
 	ErrClosed       = errors.New("sluice: closed")
 	ErrNotFound     = errors.New("sluice: not found")
 	ErrUnauthorized = errors.New("sluice: unauthorized")
@@ -32,7 +33,8 @@ const (
 	ReasonThrottled    Reason = "throttled"    // the provider throttled the call, or has paused its scope
 	ReasonShed         Reason = "shed"         // the waiting line or a table is full, or the guard is degraded
 	ReasonExhausted    Reason = "exhausted"    // a daily or monthly quota, or the provider's credit, is spent
-	ReasonBreakerOpen  Reason = "breaker_open" // the endpoint or scope keeps failing
+	ReasonBreakerOpen  Reason = "breaker_open" // the endpoint, account or scope keeps failing
+	ReasonPaused       Reason = "paused"       // see [Guard.Pause]
 	ReasonClosed       Reason = "closed"       // the guard or cache is closed
 	ReasonCanceled     Reason = "canceled"     // the caller's context ended
 	ReasonInvalid      Reason = "invalid"      // the Call or cache key can never be served
@@ -110,6 +112,7 @@ var sentinels = map[Reason]error{
 	ReasonShed:         ErrLimited,
 	ReasonExhausted:    ErrExhausted,
 	ReasonBreakerOpen:  ErrBreakerOpen,
+	ReasonPaused:       ErrPaused,
 	ReasonClosed:       ErrClosed,
 	ReasonNotFound:     ErrNotFound,
 	ReasonUnauthorized: ErrUnauthorized,
@@ -163,6 +166,7 @@ var refusalReasons = [...]Reason{
 	admit.Canceled:    ReasonCanceled,
 	admit.TooCostly:   ReasonInvalid,
 	admit.StoreFailed: ReasonStore,
+	admit.Halted:      ReasonPaused,
 }
 
 // refusalError describes why the limiter turned a call away.

@@ -62,7 +62,7 @@ func New(config Config) (*Guard, error) {
 		return nil, err
 	}
 	g.limiter = admit.New(admit.Options{
-		MaxWaiters: config.MaxWaiters, MaxInFlight: config.MaxInFlight, MaxScopes: config.MaxScopes,
+		MaxWaiters: config.MaxWaiters, MaxInFlight: config.MaxInFlight, MaxScopes: config.MaxScopes, Fair: config.Fair,
 		Breaker: config.Breaker.policy(), Settle: config.Partition.Settle, Discovered: config.Partition.Discover != nil,
 		Ledger: ledgerIn(config.Store, config.Name), OnFault: g.fault, Post: post, Adaptive: config.Adaptive.limit(),
 	})

@@ -40,6 +40,8 @@ type Stats struct {
 	Limits []LimitStats
 	// Pauses lists up to 100 scopes that the provider has paused or slowed.
 	Pauses []PauseStats
+	// Paused lists up to 100 targets of [Guard.Pause], those with the longest left first.
+	Paused []PausedTarget `json:",omitzero"`
 	// Breakers lists up to 100 breakers that have seen a failure, open ones first.
 	Breakers []BreakerStats
 	// Endpoints and Accounts list the 10 busiest.
@@ -105,6 +107,13 @@ type PauseStats struct {
 	Exhausted bool
 	// Learned is the units per second allowed, or zero if the scope is not slowed.
 	Learned float64
+}
+
+// A PausedTarget describes a [Guard.Pause].
+type PausedTarget struct {
+	Target
+	// Left is the rest of the pause, or [Forever].
+	Left time.Duration
 }
 
 // BreakerStats describes the breaker of an endpoint or, if Throttled, that of a
@@ -212,6 +221,9 @@ func (g *Guard) Stats() Stats {
 	}
 	for _, p := range snap.Pauses {
 		s.Pauses = append(s.Pauses, PauseStats{Scope(p.Scope), p.Key, p.Endpoint, p.Account, p.Left, p.Exhausted, p.Learned})
+	}
+	for _, p := range snap.Halts {
+		s.Paused = append(s.Paused, PausedTarget{Target{p.Account, p.Endpoint}, p.Left})
 	}
 	for _, b := range snap.Breakers {
 		s.Breakers = append(s.Breakers, BreakerStats{b.Key, b.Endpoint, b.Account, b.Throttled, breakerStates[b.State], b.Failures, b.RetryAfter})

@@ -130,7 +130,7 @@ func (l *Limiter) signOverLocked(now meter.Now, h *holding, nonce uint64) {
 	for _, g := range h.limit.gates() {
 		units := max(-meter.MostHeld, g.Moved(now)-g.Used(now))
 		if !g.isIn(now, w.period) {
-			units = -h.base
+			units = -meter.Rescale(h.base, h.quota, max(h.quota, g.dueRule().Units))
 		} else if units != 0 {
 			g.Move(now, -units)
 			g.record(now)
@@ -214,7 +214,7 @@ func (l *Limiter) inheritLocked(now meter.Now, e *estate, base int64) {
 	for i, g := range gates {
 		units := e.entries[i].Units
 		if units > 0 && to < from {
-			units = rescale(min(units, from), from, to)
+			units = meter.Rescale(min(units, from), from, to)
 		}
 		g.Move(now, units)
 		g.record(now) // in the same write as the base
@@ -223,5 +223,5 @@ func (l *Limiter) inheritLocked(now meter.Now, e *estate, base int64) {
 		w.dry = 0
 	}
 	h.call.Held()
-	l.gainLocked(now, h, rescale(base, from, to))
+	l.gainLocked(now, h, meter.Rescale(base, from, to))
 }

@@ -156,7 +156,7 @@ func (l *Limiter) takeGiftLocked(now meter.Now, q *question, a *peer.Answer) boo
 		q.limit.usage.wasted += uint64(a.Gift)
 		return true
 	}
-	if a.Gift > h.quota {
+	if a.Gift > g.Rule().Units {
 		return false
 	}
 	if a.Gift > 0 {

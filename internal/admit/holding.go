@@ -2,7 +2,6 @@ package admit
 
 import (
 	"fmt"
-	"math/bits"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/ledger"
@@ -34,13 +33,6 @@ type holding struct {
 	wasStatic bool
 
 	will *will // once the limiter has closed
-}
-
-// rescale returns units × to ÷ from, rounded down. Units must be from 0 to from.
-func rescale(units, from, to int64) int64 {
-	high, low := bits.Mul64(uint64(units), uint64(to))
-	scaled, _ := bits.Div64(high, low, uint64(from))
-	return int64(scaled)
 }
 
 // openHolding follows the restoring of m's gates.
@@ -128,11 +120,11 @@ func (ms *meters) followShare(now meter.Now, h *holding) (changed bool) {
 // with it but do not grow, since the store counts them as spent by those who gave.
 func (h *holding) followQuota(now meter.Now) {
 	from, to := h.quota, h.limit.quota.Units
-	h.base, h.quota = rescale(h.base, from, to), to
-	h.call.Rescale(to, rescale(h.call.Free(), from, to))
+	h.base, h.quota = meter.Rescale(h.base, from, to), to
+	h.call.Rescale(to, meter.Rescale(h.call.Free(), from, to))
 	for _, g := range h.limit.gates() {
 		if given := g.Moved(now); given > 0 && to < from {
-			g.Move(now, rescale(min(given, from), from, to)-given)
+			g.Move(now, meter.Rescale(min(given, from), from, to)-given)
 			g.record(now)
 		}
 	}

@@ -124,7 +124,7 @@ func (l *Limiter) offerKeyLocked(now meter.Now, k *key) {
 	var first *ticket
 	for w := range l.waiting.All {
 		t := w.Client.(*ticket)
-		if t.key != k && (first == nil || t.Rank() < first.Rank()) && k.fitness(now, &t.request) <= t.key.fitness(now, &t.request) {
+		if t.key != k && (first == nil || t.Seniority() < first.Seniority()) && k.fitness(now, &t.request) <= t.key.fitness(now, &t.request) {
 			first = t
 		}
 	}

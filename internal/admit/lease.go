@@ -93,7 +93,7 @@ func (m *limit) restore(now meter.Now, saved map[uint64]ledger.Record) {
 			if m.exchange == nil { // with a share of its own again, gifts would come on top
 				record.Received = 0
 			}
-			g := m.newGate(now, subject)
+			g := m.newGate(now, subject, record.Own)
 			g.Restore(now, record.State, record.Lease)
 			g.ownLease().stored = true
 		}
@@ -151,7 +151,7 @@ func (g *quotaGate) timedLease(now meter.Now, cost, uncharged int64) (_ *lease, 
 	blanket, own := &g.limit.records.blanket, g.lease
 	ownCovers := own != nil && now.Mono < own.held.until && own.held.rule == g.Rule() && cost <= own.held.units
 	outstanding := g.Outstanding(now)
-	if uncharged > g.Rule().Half()-outstanding {
+	if uncharged > g.limit.rule.Half()-outstanding {
 		return g.ownLease(), ownCovers
 	}
 	return blanket, ownCovers || now.Mono < blanket.held.until && outstanding+uncharged <= blanket.held.units
@@ -172,7 +172,7 @@ func (g *quotaGate) spendLease(now meter.Now, cost int64) {
 
 // block is the size of a counted lease.
 func (e *lease) block() int64 {
-	share := int64(e.limit.rule.Share)
+	share := int64(e.gate.dueRule().Share)
 	return max(share/leasesPerShare, min(share/100, 1))
 }
 
@@ -195,6 +195,7 @@ func (e *lease) ask(now meter.Now) ledger.Entry {
 		e.held.units = min(e.held.units, e.spent+saved.Units-e.wanted)
 		e.asked = terms{units: e.spent + saved.Units}
 	default:
+		rule = e.gate.dueRule()
 		saved = meter.Lease{Units: max(rule.Depth(), e.wanted), Pace: rule.Rate, Until: until}
 		e.asked = terms{units: saved.Units, until: now.Mono + term, rule: rule}
 	}
@@ -209,7 +210,7 @@ func (e *lease) entry(now meter.Now, saved meter.Lease) ledger.Entry {
 	record := &ledger.Record{Calendar: e.limit.quota.Kind.Calendar(), Unit: e.limit.unit, Lease: saved, State: meter.State{At: now.Wall}}
 	if e.gate != nil {
 		e.gate.followRule(now)
-		record.State = e.gate.Save(now)
+		record.State, record.Own = e.gate.Save(now), e.gate.own()
 	} else if h := e.limit.holding; h != nil {
 		record.End, record.Holding = h.end, h.saved()
 	}

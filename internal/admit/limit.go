@@ -117,6 +117,7 @@ type quotaGate struct {
 	learned *learn.Rate
 	lease   *lease // made when the gate first needs a record of its own
 	trade   *trade // nil unless the limit has an exchange
+	raise   *raise // nil unless its account has a quota of its own
 	subject uint64
 	slot    minheap.Slot
 	// tabs counts those that are open here, and openUnits what they have taken.
@@ -128,8 +129,8 @@ type quotaGate struct {
 func (g *quotaGate) Level() line.Level { return g.limit.level() }
 
 func (g *quotaGate) followRule(now meter.Now) {
-	if g.Rule() != g.limit.rule {
-		g.Follow(now, g.limit.rule)
+	if rule := g.dueRule(); g.Rule() != rule {
+		g.Follow(now, rule)
 	}
 }
 

@@ -29,6 +29,7 @@ import (
 // Options are the settings that never change.
 type Options struct {
 	MaxWaiters, MaxInFlight, MaxScopes int
+	Fair                               bool
 	// Adaptive, if not nil, replaces MaxInFlight.
 	Adaptive   *adapt.Limit
 	Breaker    breaker.Policy
@@ -58,6 +59,7 @@ type Limiter struct {
 	slots    slots
 	stats    statistics
 	learning learning
+	halts    halts
 	replies  replyTimes
 	leases   leaseBook
 }
@@ -68,13 +70,17 @@ func New(opts Options) *Limiter {
 		clock:   clock{began: time.Now()},
 		slots:   slots{bounded: opts.MaxInFlight > 0 || opts.Adaptive != nil, fixed: opts.MaxInFlight, adaptive: opts.Adaptive},
 		waiting: waiting{most: opts.MaxWaiters, timerAt: meter.Never},
+		halts:   halts{until: map[scopeID]time.Duration{}, most: opts.MaxScopes},
 		replies: replyTimes{most: min(timedEndpoints, opts.MaxScopes)},
 		leases:  leaseBook{ledger: opts.Ledger, onFault: opts.OnFault, maxDrops: opts.MaxScopes},
 	}
 	l.waiting.ring, l.leases.serve = l.ring, l.writeLeases
+	if opts.Fair {
+		l.waiting.BeFair()
+	}
 	l.meters = meters{
 		fleet:       fleetGate{fleet.NewView(opts.Settle, opts.Discovered)},
-		maxSubjects: opts.MaxScopes, seed: maphash.MakeSeed(),
+		maxSubjects: opts.MaxScopes, seed: maphash.MakeSeed(), terms: map[string]Terms{},
 		line: &l.waiting.Line, leases: &l.leases, trim: l.trim, exchange: newExchange(l, opts.Post),
 	}
 	l.learning.init(opts.Breaker, opts.MaxScopes, &l.waiting.Line)

@@ -17,6 +17,8 @@ type meters struct {
 	limits    []*limit // replaced whole, and only by Apply
 	tabbed    bool     // some limit is
 	needTabs  bool     // some limit is, or counts by replies, so every attempt has a tab
+	prices    prices
+	terms     map[string]Terms // of up to maxSubjects accounts
 
 	maxSubjects int
 	seed        maphash.Seed

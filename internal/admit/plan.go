@@ -68,6 +68,7 @@ func (l *Limiter) Apply(p Plan) error {
 			x.limits[m.terms] = m
 		}
 	}
+	ms.prices = pricesOf(ms.limits)
 	ms.tabbed = slices.ContainsFunc(ms.limits, (*limit).tabbed)
 	ms.needTabs = ms.tabbed || slices.ContainsFunc(ms.limits, (*limit).auto)
 	l.arrangeKeysLocked(p.Keys)
@@ -100,7 +101,7 @@ func (ms *meters) open(now meter.Now, m *limit, saved map[uint64]ledger.Record) 
 	if m.byAccount || m.byEndpoint {
 		m.subjects = &subjects{gates: map[uint64]*quotaGate{}, orderedBy: m.rule}
 	} else {
-		m.newGate(now, 0)
+		m.newGate(now, 0, meter.Own{})
 	}
 	if m.records != nil {
 		m.restore(now, saved)

@@ -59,6 +59,7 @@ const (
 	Canceled
 	TooCostly
 	StoreFailed
+	Halted
 )
 
 // A Refusal says why a call may not leave. The zero Refusal is none.

@@ -39,6 +39,11 @@ func (l *Limiter) findRouteLocked(now meter.Now, k *key, r *Request) bool {
 	if r.Priority < l.shedBelow {
 		return rt.refuse(Refusal{Cause: Shed, Limit: "Degraded", RetryAfter: time.Second})
 	}
+	if len(l.halts.until) > 0 {
+		if why := l.halts.refusal(now, r); why.Cause != None {
+			return rt.refuse(why)
+		}
+	}
 	for i, m := range k.limits {
 		if !m.covers(r.Endpoint) {
 			continue
@@ -72,12 +77,12 @@ func (l *Limiter) vetLocked(now meter.Now, m *limit, r *Request) bool {
 	if m.quota.Kind == meter.Concurrent && !r.Attempt {
 		return true
 	}
-	if cost > m.rule.MaxCost {
-		return rt.refuse(m.tooCostly(cost))
-	}
 	g := l.meters.gateOf(now, m, r.Endpoint, r.Account)
 	if g == nil {
 		return rt.refuse(Refusal{Cause: Shed, Limit: "MaxScopes", RetryAfter: max(time.Second, m.quota.Per)})
+	}
+	if most := g.Rule().MaxCost; cost > most {
+		return rt.refuse(m.tooCostly(cost, most))
 	}
 	if !m.needsVetting {
 		rt.steps = append(rt.steps, line.Step{Gate: g, Cost: cost})
@@ -106,10 +111,10 @@ func (m *limit) costOf(r *Request) int64 {
 	return r.Cost[m.unit]
 }
 
-func (m *limit) tooCostly(cost int64) Refusal {
-	err := fmt.Errorf("Call.Cost is %d, but this instance's share is %d", cost, m.rule.MaxCost)
+func (m *limit) tooCostly(cost, most int64) Refusal {
+	err := fmt.Errorf("Call.Cost is %d, but this instance's share is %d", cost, most)
 	if m.unit != meter.Requests {
-		err = fmt.Errorf("the estimate is %d %v, but this instance's share is %d", cost, m.unit, m.rule.MaxCost)
+		err = fmt.Errorf("the estimate is %d %v, but this instance's share is %d", cost, m.unit, most)
 	}
 	return Refusal{Cause: TooCostly, Limit: m.name.Limit, Err: err}
 }

@@ -29,13 +29,13 @@ func (l *Limiter) slowDownLocked(now meter.Now, p *grant, throttled *scopeGate) 
 		if g == nil {
 			continue
 		}
-		if slowest == nil || m.rule.Rate < slowest.Rule().Rate {
+		if slowest == nil || g.Rule().Rate < slowest.Rule().Rate {
 			slowest = g
 		}
 		if l.keys.share(m) {
 			continue
 		}
-		if m.scope() == scope && (matching == nil || m.rule.Rate < matching.Rule().Rate) {
+		if m.scope() == scope && (matching == nil || g.Rule().Rate < matching.Rule().Rate) {
 			matching = g
 		}
 	}

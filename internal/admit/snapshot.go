@@ -24,7 +24,7 @@ type Snapshot struct {
 	InFlight, InFlightLimit int
 	Waiting                 [line.Priorities]int
 	Limits                  []LimitState
-	Pauses                  []PauseState
+	Pauses, Halts           []PauseState
 	Breakers                []BreakerState
 	Endpoints, Accounts     []tally.Usage
 	Errors                  map[tally.Sort]uint64
@@ -107,12 +107,19 @@ func (l *Limiter) fleetStateLocked(now meter.Now) FleetState {
 // Snapshot returns the state. Its cost grows with the waiters, pauses and breakers.
 func (l *Limiter) Snapshot() Snapshot {
 	s := l.snapshot()
-	slices.SortStableFunc(s.Pauses, func(a, b PauseState) int { return cmp.Compare(b.Left, a.Left) })
+	s.Pauses, s.Halts = longest(s.Pauses), longest(s.Halts)
 	slices.SortStableFunc(s.Breakers, func(a, b BreakerState) int {
 		return cmp.Or(cmp.Compare(min(b.State, 1), min(a.State, 1)), cmp.Compare(b.Failures, a.Failures))
 	})
-	s.Pauses, s.Breakers = s.Pauses[:min(listed, len(s.Pauses))], s.Breakers[:min(listed, len(s.Breakers))]
+	s.Breakers = s.Breakers[:min(listed, len(s.Breakers))]
 	return s
+}
+
+func longest(pauses []PauseState) []PauseState {
+	slices.SortFunc(pauses, func(a, b PauseState) int {
+		return cmp.Or(cmp.Compare(b.Left, a.Left), cmp.Compare(a.Account, b.Account), cmp.Compare(a.Endpoint, b.Endpoint), cmp.Compare(a.Key, b.Key))
+	})
+	return pauses[:min(listed, len(pauses))]
 }
 
 func (l *Limiter) snapshot() Snapshot {
@@ -144,6 +151,11 @@ func (l *Limiter) snapshot() Snapshot {
 	}
 	for _, g := range l.learning.scopes.Values() {
 		s.addScope(now, g)
+	}
+	for id := range l.halts.until {
+		if left := l.halts.left(now, id); left > 0 {
+			s.Halts = append(s.Halts, PauseState{Scope: id.scope, Endpoint: id.endpoint, Account: id.account, Left: left})
+		}
 	}
 	return s
 }
@@ -216,7 +228,11 @@ func (l *Limiter) Room(r *Request) (least Room, found bool) {
 			continue
 		}
 		room := Room{Limit: m.name.Limit, Scope: m.scope(), Unit: m.unit, Share: int64(math.Ceil(m.rule.Share))}
-		switch g := l.meters.gateOf(now, m, r.Endpoint, r.Account); {
+		g := l.meters.gateOf(now, m, r.Endpoint, r.Account)
+		if g != nil {
+			room.Share = int64(math.Ceil(g.Rule().Share))
+		}
+		switch {
 		case g == nil:
 		case m.quota.Kind == meter.Concurrent:
 			room.Left = max(0, g.free())

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"hash/maphash"
 	"math/bits"
 	"slices"
@@ -44,22 +45,31 @@ func (ms *meters) gateOf(now meter.Now, m *limit, endpoint, account string) *quo
 	if !m.byAccount {
 		account = ""
 	}
-	return ms.gateFor(now, m, ms.hash(endpoint, account))
+	terms := ms.terms[account]
+	own := terms.ownAt(m)
+	return ms.subjectGate(now, m, ms.hash(endpoint, account), &own)
 }
 
 // gateFor is gateOf for a subject's hash.
 func (ms *meters) gateFor(now meter.Now, m *limit, id uint64) *quotaGate {
-	s := m.subjects
-	if s == nil {
+	if m.subjects == nil {
 		return m.sole
 	}
+	return ms.subjectGate(now, m, id, nil)
+}
+
+// subjectGate is given the quota of the subject's account, or nil if that is not known.
+func (ms *meters) subjectGate(now meter.Now, m *limit, id uint64, own *meter.Own) *quotaGate {
+	s := m.subjects
 	g := s.gates[id]
 	if g == nil {
 		if !ms.makeRoom(now, m) {
 			return nil
 		}
-		g = m.newGate(now, id)
+		g = m.newGate(now, id, *cmp.Or(own, &meter.Own{}))
 		g.inherit(now)
+	} else if own != nil {
+		g.setOwn(*own)
 	}
 	g.followRule(now)
 	if s.trimmer == nil && g.Bulky() {
@@ -80,8 +90,9 @@ func (m *limit) hasSubject(id uint64) bool {
 	return id != ledger.Blanket && (id == 0) == (m.subjects == nil)
 }
 
-func (m *limit) newGate(now meter.Now, subject uint64) *quotaGate {
+func (m *limit) newGate(now meter.Now, subject uint64, own meter.Own) *quotaGate {
 	g := &quotaGate{limit: m, subject: subject}
+	g.setOwn(own)
 	if m.exchange != nil {
 		g.trade = &trade{tradedAt: -meter.Horizon}
 	}

@@ -134,7 +134,9 @@ func (l *Limiter) placeLocked(now meter.Now, t *ticket, last bool) (f forecast) 
 	if !f.Held { // nothing delays it, but it leaves in its turn
 		f.Bottleneck = &l.meters.fleet
 	}
-	t.Priority, t.bottleneck = r.Priority, f.Bottleneck
+	if t.Priority, t.bottleneck = r.Priority, f.Bottleneck; l.waiting.Fair() {
+		t.TurnCost = int64(l.meters.turnCost(r))
+	}
 	l.waiting.Add(&t.Waiter, f.path, f.Bottleneck)
 	return f
 }
@@ -244,7 +246,7 @@ func (l *Limiter) rerouteLocked(now meter.Now, affected func(*ticket) bool) {
 			tickets = append(tickets, t)
 		}
 	}
-	slices.SortFunc(tickets, func(a, b *ticket) int { return cmp.Compare(a.Rank(), b.Rank()) })
+	slices.SortFunc(tickets, func(a, b *ticket) int { return cmp.Compare(a.Seniority(), b.Seniority()) })
 	for _, t := range slices.Backward(tickets) {
 		l.waiting.Remove(&t.Waiter)
 	}

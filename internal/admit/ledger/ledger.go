@@ -25,6 +25,8 @@ type Record struct {
 	Unit     meter.Unit `json:"unit,omitempty"`
 	meter.Lease
 	meter.State
+	// Own is the quota of the subject's account, if it has one.
+	Own meter.Own `json:"own,omitzero"`
 	// Holding is in the Blanket record of a day or month that is held and given.
 	Holding *Holding `json:"holding,omitempty"`
 }

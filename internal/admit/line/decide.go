@@ -31,7 +31,7 @@ func (l *Line) Decide(now meter.Now, route []Step, priority int, arrival int64) 
 // A Forecast says how long a call will wait. It admits nobody.
 type Forecast struct {
 	// At is the earliest that the call can leave, if nobody ahead gives up. Likely is
-	// later if that counts on refunds, or on calls ending.
+	// later if that counts on refunds, on calls ending, or on an early turn.
 	At, Likely time.Duration
 	// Bottleneck is the gate that sets Likely. One that cannot tell the time is the
 	// bottleneck only if no other delays the call. It is nil if none does.
@@ -46,15 +46,19 @@ func (l *Line) Forecast(now meter.Now, route []Step, path Path, priority int, la
 	lane := l.groups[path.Group].child(path.Endpoint).child(path.Account)
 	for i := range route {
 		s := &route[i]
-		var ahead int64
-		var yield time.Duration
+		var inLane int64
 		if lane != nil {
-			ahead = lane.backlog.from(priority, s.Unit)
+			inLane = lane.backlog.from(priority, s.Unit)
 		}
-		if q := l.queues[s.Gate]; last && q != nil {
+		ahead, yield, q := inLane, time.Duration(0), l.queues[s.Gate]
+		if last && q != nil {
 			ahead, yield = max(ahead, q.backlog.from(priority, s.Unit)), l.yieldUntil(now, s, rank(priority, Newcomer))
 		}
-		switch soonest, likely := s.outlook(now, ahead, yield, priority); {
+		soonest, likely := s.outlook(now, ahead, yield, priority)
+		if last && q != nil && l.Fair() { // its turn may come before those of all the other lanes
+			soonest, _ = s.outlook(now, max(inLane, q.backlog.from(priority+1, s.Unit)), 0, priority)
+		}
+		switch {
 		case likely == meter.Never && !f.Held:
 			f.Bottleneck, f.Held = s.Gate, true
 		case likely == meter.Never:

@@ -1,6 +1,6 @@
 // Package line decides whether a call may pass its gates, and orders those that
-// must wait: by priority, then by arrival, with no waiter holding up one that needs
-// other gates. Nothing here locks, sets timers or charges a gate.
+// must wait: by priority, then by arrival or by the accounts' turns (see fair.go), with no
+// waiter holding up one that needs other gates. Nothing here locks, sets timers or charges a gate.
 //
 // Waiters form a tree: group, endpoint, account. All the waiters under a node need
 // the gates of that node's level, and each node knows the first of its waiters
@@ -12,6 +12,7 @@
 package line
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/meter"
@@ -92,18 +93,27 @@ type Waiter struct {
 	Client   Client
 	Cost     meter.Cost
 	Priority int
+	// TurnCost, which must be positive in a fair line, is how long its turn lasts.
+	TurnCost int64
 
 	arrival    int64
+	turn       int64 // in a fair line, once it is the first of its lane
+	account    *account
 	metSlot    bool  // a slot has stopped it
 	lane       *node // nil outside the line
 	slot       minheap.Slot
 	bottleneck *queue
-	older      *Waiter // of the same priority
+	older      *Waiter // of the same priority and, in a fair line, account
 	newer      *Waiter
 }
 
-// Rank is the waiter's place in the order, least first.
-func (w *Waiter) Rank() int64 { return rank(w.Priority, w.arrival) }
+// Seniority orders waiters by priority and then arrival, least first.
+func (w *Waiter) Seniority() int64 { return rank(w.Priority, w.arrival) }
+
+// Rank is the place in the order of a waiter that is the first of its lane, least first.
+func (w *Waiter) Rank() int64 { return rank(w.Priority, w.place()) }
+
+func (w *Waiter) place() int64 { return cmp.Or(w.turn, w.arrival) }
 
 // Waiting reports whether the waiter is in the line.
 func (w *Waiter) Waiting() bool { return w.lane != nil }
@@ -123,6 +133,21 @@ type Line struct {
 	counts   [Priorities]int
 	length   int
 	arrivals int64
+	rotas    *[Priorities]rota // nil unless the line is fair
+}
+
+// BeFair makes the accounts of each priority take turns. The line must be empty.
+func (l *Line) BeFair() { l.rotas = new([Priorities]rota) }
+
+// Fair reports whether accounts take turns.
+func (l *Line) Fair() bool { return l.rotas != nil }
+
+// newestOf returns the end of the list that w is in.
+func (l *Line) newestOf(w *Waiter) **Waiter {
+	if w.account != nil {
+		return &w.account.newest
+	}
+	return &l.newest[w.Priority]
 }
 
 // Len is the number of waiters.
@@ -139,13 +164,17 @@ func (l *Line) Add(w *Waiter, path Path, bottleneck Gate) {
 		l.arrivals++
 		w.arrival = l.arrivals
 	}
-	if w.older = l.newest[w.Priority]; w.older != nil {
+	if l.Fair() {
+		w.account = l.rotas[w.Priority].join(path.Account)
+	}
+	newest := l.newestOf(w)
+	if w.older = *newest; w.older != nil {
 		w.older.newer = w
 	}
-	l.newest[w.Priority] = w
+	*newest = w
 	w.lane, w.bottleneck = l.laneFor(path), l.queueAt(bottleneck)
 	l.count(w, 1)
-	w.lane.waiters.Set(&w.slot, w, w.Rank())
+	w.lane.waiters.Set(&w.slot, w, w.Seniority())
 	l.refresh(w.lane)
 }
 
@@ -157,12 +186,15 @@ func (l *Line) Remove(w *Waiter) {
 	if w.newer != nil {
 		w.newer.older = w.older
 	} else {
-		l.newest[w.Priority] = w.older
+		*l.newestOf(w) = w.older
+	}
+	if w.turn != 0 {
+		l.rotas[w.Priority].giveUp(w)
 	}
 	l.count(w, -1)
 	l.tidy(w.bottleneck)
 	lane := w.lane
-	w.lane, w.bottleneck, w.older, w.newer = nil, nil, nil, nil
+	w.lane, w.bottleneck, w.older, w.newer, w.account, w.turn = nil, nil, nil, nil, nil, 0
 	lane.waiters.Remove(&w.slot)
 	l.refresh(lane)
 	l.prune(lane)
@@ -174,11 +206,19 @@ func (l *Line) count(w *Waiter, sign int) {
 	w.bottleneck.waiters += sign
 	w.bottleneck.backlog.add(w.Priority, &w.Cost, int64(sign))
 	w.lane.backlog.add(w.Priority, &w.Cost, int64(sign))
+	if l.Fair() {
+		l.rotas[w.Priority].recount(w.account, int64(sign))
+	}
 }
 
-// Last returns the newest waiter of the lowest priority, or nil.
+// Last returns the newest waiter of the lowest priority, or nil. In a fair line it is the
+// newest of the account that has the most.
 func (l *Line) Last() *Waiter {
-	for _, w := range l.newest {
+	for p, w := range l.newest {
+		if l.Fair() && l.counts[p] > 0 {
+			most, _ := l.rotas[p].waiting.Min()
+			return most.newest
+		}
 		if w != nil {
 			return w
 		}
@@ -188,10 +228,21 @@ func (l *Line) Last() *Waiter {
 
 // All yields the waiters, which must not be added or removed meanwhile.
 func (l *Line) All(yield func(*Waiter) bool) {
-	for _, w := range l.newest {
-		for ; w != nil; w = w.older {
-			if !yield(w) {
-				return
+	list := func(w *Waiter) bool {
+		for w != nil && yield(w) {
+			w = w.older
+		}
+		return w == nil
+	}
+	for p, w := range l.newest {
+		if !list(w) {
+			return
+		}
+		if l.Fair() {
+			for a := range l.rotas[p].waiting.All {
+				if !list(a.newest) {
+					return
+				}
 			}
 		}
 	}
@@ -211,6 +262,9 @@ func (l *Line) Dispatch(now meter.Now) time.Duration {
 		l.serve(now, l.root.first)
 	}
 	if l.sleepers.Len() == 0 {
+		if l.length == 0 && l.Fair() {
+			clear(l.rotas[:]) // nobody was kept waiting, so nobody owes a turn
+		}
 		return meter.Never
 	}
 	_, due := l.sleepers.Min()
@@ -226,9 +280,12 @@ func (l *Line) serve(now meter.Now, w *Waiter) {
 	if !ok {
 		return
 	}
-	if stop, held := l.Decide(now, route, w.Priority, w.arrival); held {
+	if stop, held := l.Decide(now, route, w.Priority, w.place()); held {
 		l.sleep(now, w, route, stop)
 		return
+	}
+	if l.Fair() {
+		l.rotas[w.Priority].take(w)
 	}
 	l.Remove(w)
 	w.Client.Admit(now)

@@ -98,7 +98,9 @@ func (l *Line) prune(n *node) {
 func (l *Line) refresh(n *node) {
 	var first *Waiter
 	if n.waiters.Len() > 0 {
-		first, _ = n.waiters.Min()
+		if first, _ = n.waiters.Min(); first.account != nil && first.turn == 0 {
+			l.rotas[first.Priority].book(first)
+		}
 	} else if n.awake.Len() > 0 {
 		child, _ := n.awake.Min()
 		first = child.first
