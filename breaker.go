@@ -10,8 +10,9 @@ import (
 	"github.com/sluice/sluice/internal/check"
 )
 
-// BreakerConfig configures the circuit breakers. Each endpoint has one, for
-// transient failures. A run of throttles opens another, for the throttled scope
+// BreakerConfig configures the circuit breakers. An account's transient failures at an
+// endpoint open one for that account and endpoint. The endpoint's own opens if the failures
+// span accounts, or name none. A run of throttles opens another, for the throttled scope
 // alone. After its cooldown a breaker lets one probe through at a time. A refusal by
 // this or any other guard is no failure of the provider, and does not count. Nor does a
 // cancellation. An attempt that runs into its caller's deadline counts if it was out far
@@ -19,7 +20,7 @@ import (
 type BreakerConfig struct {
 	// Failures is the number in a row that opens a breaker. Default 20.
 	Failures int
-	// Ratio, if set, also opens an endpoint's breaker when at least Failures
+	// Ratio, if set, also opens an endpoint's or account's breaker when at least Failures
 	// attempts have ended within Window, and this fraction of them failed.
 	Ratio float64
 	// Window defaults to 10 seconds.

@@ -116,8 +116,8 @@ type PausedTarget struct {
 	Left time.Duration
 }
 
-// BreakerStats describes the breaker of an endpoint or, if Throttled, that of a
-// scope which the provider keeps throttling.
+// BreakerStats describes the breaker of an endpoint, that of an account at an endpoint or, if
+// Throttled, that of a scope which the provider keeps throttling.
 type BreakerStats struct {
 	Key, Endpoint, Account string
 	Throttled              bool

@@ -87,7 +87,7 @@ func (l *Limiter) chargeLocked(now meter.Now, r *Request, calls int64) {
 	if r.Attempt {
 		serial = l.stats.Admitted
 		l.slots.taken += uint64(calls)
-		l.learning.leave(now, r.Endpoint, serial)
+		l.learning.leave(now, r, serial)
 	}
 	for i := range l.route.steps {
 		s := &l.route.steps[i]

@@ -13,7 +13,7 @@ import (
 )
 
 // learning holds what the provider's answers have taught: a gate for each scope
-// that it has paused, slowed or reported on, and a breaker for each endpoint that
+// that it has paused, slowed or reported on, and the breakers of what
 // has failed. At its bound each table forgets the least recently used, which costs
 // at most one more throttle or failure.
 type learning struct {
@@ -21,18 +21,16 @@ type learning struct {
 	// It is written under the limiter's lock, and may be read without.
 	quiet atomic.Bool
 
-	policy   breaker.Policy
-	scopes   *simplelru.LRU[scopeID, *scopeGate]
-	kinds    [scopeKinds]int // how many of each are in scopes
-	breakers *simplelru.LRU[string, *breaker.Breaker]
-	troubled int // the breakers that are not calm
-	line     *line.Line
+	breakers
+	scopes *simplelru.LRU[scopeID, *scopeGate]
+	kinds  [scopeKinds]int // how many of each are in scopes
+	line   *line.Line
 }
 
 func (n *learning) init(policy breaker.Policy, bound int, waiters *line.Line) {
-	n.policy, n.line = policy, waiters
+	n.line = waiters
 	n.scopes = newLRU(bound, func(id scopeID, _ *scopeGate) { n.kinds[id.scope]-- })
-	n.breakers = newLRU(bound, func(_ string, b *breaker.Breaker) { n.countTrouble(b, -1) })
+	n.breakers.init(policy, bound)
 	n.updateQuiet()
 }
 
@@ -42,12 +40,6 @@ func newLRU[K comparable, V any](size int, onEvict func(K, V)) *simplelru.LRU[K,
 		panic(err) // only for a size below 1, which the config refuses
 	}
 	return lru
-}
-
-func (n *learning) countTrouble(b *breaker.Breaker, sign int) {
-	if !b.Calm() {
-		n.troubled += sign
-	}
 }
 
 // updateQuiet must follow each change to the tables. A ratio counts successes too.
@@ -99,56 +91,35 @@ func (n *learning) scope(now meter.Now, id scopeID) *scopeGate {
 	return g
 }
 
-// openFor is how long the endpoint's breaker will let no attempt leave.
-func (n *learning) openFor(now meter.Now, endpoint string) (wait time.Duration) {
-	if b := n.troubledBreaker(endpoint); b != nil {
-		_, wait = b.State(now.Mono)
-	}
-	return wait
-}
-
-// leave tells the endpoint's breaker of an attempt, which may be its probe.
-func (n *learning) leave(now meter.Now, endpoint string, serial uint64) {
-	if b := n.troubledBreaker(endpoint); b != nil {
-		b.Leave(now.Mono, serial)
-	}
-}
-
-func (n *learning) troubledBreaker(endpoint string) (b *breaker.Breaker) {
-	if n.troubled > 0 {
-		b, _ = n.breakers.Peek(endpoint)
-	}
-	return b
-}
-
 // A lesson is what one outcome changed, with what the waiters need to hear of.
 type lesson struct {
 	Effects
-	paused                      *scopeGate // the scope that the outcome paused, if any
-	endpointOpened, scopeOpened bool
+	paused                                     *scopeGate // the scope that the outcome paused, if any
+	endpointOpened, accountOpened, scopeOpened bool
+
+	of     *grant
+	latest uint64 // the last serial given
+}
+
+// judge gives a breaker the health that the attempt showed.
+func (e *lesson) judge(now meter.Now, b *breaker.Breaker, policy *breaker.Policy, health breaker.Outcome) (opened bool) {
+	if e.of.late {
+		health = health.Late()
+	}
+	// A late outcome must not pass for that of a probe.
+	if e.of.late && health == breaker.Neutral || !b.Record(now.Mono, policy, e.of.serial, e.latest, health) {
+		return false
+	}
+	e.BreakerChanged = true
+	e.Breaker, e.Cooldown = b.State(now.Mono)
+	return e.Breaker == breaker.Open
 }
 
 // record takes the outcome of p's attempt, when latest is the last serial given.
 func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e lesson) {
-	judge := func(b *breaker.Breaker, policy *breaker.Policy, health breaker.Outcome) (opened bool) {
-		if p.late {
-			health = health.Late()
-		}
-		// A late outcome must not pass for that of a probe.
-		if p.late && health == breaker.Neutral || !b.Record(now.Mono, policy, p.serial, latest, health) {
-			return false
-		}
-		e.BreakerChanged = true
-		e.Breaker, e.Cooldown = b.State(now.Mono)
-		return e.Breaker == breaker.Open
-	}
-	if b := n.breakerOf(p.Endpoint, o.Health); b != nil {
-		n.countTrouble(b, -1)
-		e.endpointOpened = judge(b, &n.policy, o.Health)
-		n.countTrouble(b, 1)
-		n.updateQuiet()
-	}
-
+	e.of, e.latest = p, latest
+	n.judge(now, &e, o.Health)
+	n.updateQuiet()
 	if o.Pause > 0 {
 		e.paused = n.scope(now, idOf(o.Scope, p.key.name, p.Endpoint, p.Account))
 		if o.Throttled { // the pauses so far have been of no use, and cost calls their attempts
@@ -167,22 +138,12 @@ func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e
 			// Calls in flight together fail together, and count as one.
 			health, g.counted = breaker.Failure, latest
 		}
-		e.scopeOpened = judge(&g.throttles, &runs, health) || e.scopeOpened
+		e.scopeOpened = e.judge(now, &g.throttles, &runs, health) || e.scopeOpened
 	}
 	if e.paused != nil {
 		o.Throttles = e.paused.throttles.Run()
 	}
 	return e
-}
-
-// breakerOf returns the endpoint's breaker, or nil if it has none and needs none.
-func (n *learning) breakerOf(endpoint string, health breaker.Outcome) *breaker.Breaker {
-	b, ok := n.breakers.Get(endpoint)
-	if !ok && (health == breaker.Failure || n.policy.Ratio > 0) {
-		b = &breaker.Breaker{}
-		n.breakers.Add(endpoint, b)
-	}
-	return b
 }
 
 // Pause applies a pause that another instance was given.

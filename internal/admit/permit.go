@@ -44,7 +44,7 @@ func (p Permit) Age() time.Duration { return time.Since(p.key.limiter.clock.bega
 
 // An Outcome is what an attempt showed. The zero Outcome shows nothing.
 type Outcome struct {
-	// Health counts for the endpoint's breaker.
+	// Health counts for the breakers of the endpoint and the account.
 	Health breaker.Outcome
 	// Scope is paused for Pause, or refused for that long if Exhausted.
 	Scope     Scope
@@ -166,8 +166,10 @@ func (l *Limiter) learnLocked(now meter.Now, p *grant, o *Outcome) Effects {
 	if o.SlowDown && e.paused != nil {
 		l.slowDownLocked(now, p, e.paused)
 	}
-	if e.endpointOpened {
-		l.rerouteLocked(now, func(t *ticket) bool { return t.request.Endpoint == p.Endpoint })
+	if e.endpointOpened || e.accountOpened {
+		l.rerouteLocked(now, func(t *ticket) bool {
+			return t.request.Endpoint == p.Endpoint && (e.endpointOpened || t.request.Account == p.Account)
+		})
 	}
 	if e.NewPause || e.scopeOpened {
 		l.rerouteLocked(now, e.paused.id.holds)

@@ -143,7 +143,7 @@ func (rt *route) insert(s line.Step) {
 	rt.steps = slices.Insert(rt.steps, at, s)
 }
 
-// addLearnedLocked adds the gates of r's scopes, and asks its endpoint's breaker.
+// addLearnedLocked adds the gates of r's scopes, and asks its breakers.
 func (l *Limiter) addLearnedLocked(now meter.Now, r *Request) bool {
 	rt := &l.route
 	for g := range l.learning.scopesOf(now, rt.key.name, r.Endpoint, r.Account) {
@@ -155,8 +155,8 @@ func (l *Limiter) addLearnedLocked(now meter.Now, r *Request) bool {
 		}
 		rt.insert(line.Step{Gate: g, Cost: r.Cost[meter.Requests]})
 	}
-	if wait := l.learning.openFor(now, r.Endpoint); wait > 0 && r.Attempt {
-		return rt.refuse(Refusal{Cause: BreakerOpen, Scope: ScopeEndpoint, RetryAfter: wait})
+	if why := l.learning.refusal(now, r); why.Cause != None && r.Attempt {
+		return rt.refuse(why)
 	}
 	return true
 }

@@ -145,9 +145,13 @@ func (l *Limiter) snapshot() Snapshot {
 			s.Keys = append(s.Keys, KeyState{k.name, k.background, k.admitted, now.Mono < k.benchedUntil})
 		}
 	}
-	for _, endpoint := range l.learning.breakers.Keys() {
-		b, _ := l.learning.breakers.Peek(endpoint)
-		s.addBreaker(now, b, BreakerState{Endpoint: endpoint})
+	for _, c := range l.learning.endpoints.Values() {
+		s.addBreaker(now, &c.Breaker, BreakerState{Endpoint: c.endpoint})
+	}
+	for _, c := range l.learning.accounts.Values() {
+		if !c.Calm() {
+			s.addBreaker(now, &c.Breaker, BreakerState{Endpoint: c.endpoint, Account: c.account})
+		}
 	}
 	for _, g := range l.learning.scopes.Values() {
 		s.addScope(now, g)

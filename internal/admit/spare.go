@@ -3,7 +3,6 @@ package admit
 import (
 	"slices"
 
-	"github.com/sluice/sluice/internal/admit/breaker"
 	"github.com/sluice/sluice/internal/admit/line"
 	"github.com/sluice/sluice/internal/admit/meter"
 )
@@ -44,9 +43,5 @@ func (l *Limiter) recoveringLocked(now meter.Now, k *key, r *Request) bool {
 			return true
 		}
 	}
-	if b := l.learning.troubledBreaker(r.Endpoint); b != nil {
-		state, _ := b.State(now.Mono)
-		return state != breaker.Closed
-	}
-	return now.Mono < k.benchedUntil
+	return l.learning.probing(now, r) || now.Mono < k.benchedUntil
 }

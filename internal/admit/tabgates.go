@@ -167,11 +167,11 @@ func (g slotGate) Outlook(now meter.Now, _, ahead int64, _ int) (soonest, likely
 	if lacking <= 0 {
 		return now.Mono, now.Mono
 	}
-	rounds := max(1, float64(lacking)/g.limit.rule.Share)
+	rounds := max(1, float64(lacking)/g.dueRule().Share)
 	return now.Mono, now.Mono + meter.Seconds(rounds*cmp.Or(g.limit.usualHold, time.Second).Seconds())
 }
 
-func (g *quotaGate) free() int64 { return g.limit.rule.MaxCost - g.openUnits }
+func (g *quotaGate) free() int64 { return g.dueRule().MaxCost - g.openUnits }
 
 func (slotGate) await(meter.Now, int64, time.Duration) {}
 func (slotGate) Charge(meter.Now, int64, uint64)       {} // its tab takes the slot
