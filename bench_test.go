@@ -144,7 +144,7 @@ func BenchmarkScale(b *testing.B) {
 	for _, c := range []struct {
 		name    string
 		prepare func(b *testing.B, n int) (admit func(times int))
-	}{{"accounts", amongAccounts}, {"past-waiters", pastWaiters}, {"from-the-line", fromTheLine}} {
+	}{{"accounts", amongAccounts}, {"past-waiters", pastWaiters}, {"from-the-line", fromTheLine(false)}, {"fair-line", fromTheLine(true)}} {
 		b.Run(c.name, func(b *testing.B) {
 			const round = 20_000
 			sides := [2]func(int){c.prepare(b, 100), c.prepare(b, 100_000)}
@@ -206,9 +206,14 @@ func pastWaiters(b *testing.B, n int) func(int) {
 	}
 }
 
-// fromTheLine has n callers queue for one slot, and rejoin the line when served.
-func fromTheLine(b *testing.B, n int) func(int) {
-	g := newGuard(b, sluice.Config{MaxWaiters: n, MaxWait: time.Hour, MaxInFlight: 1, Limits: vastLimits["sliding"]})
+// fromTheLine has n callers queue for one slot, and rejoin the line when served. In a fair
+// line, each has an account of its own.
+func fromTheLine(fair bool) func(*testing.B, int) func(int) {
+	return func(b *testing.B, n int) func(int) { return queueForASlot(b, n, fair) }
+}
+
+func queueForASlot(b *testing.B, n int, fair bool) func(int) {
+	g := newGuard(b, sluice.Config{Fair: fair, MaxWaiters: n, MaxWait: time.Hour, MaxInFlight: 1, Limits: vastLimits["sliding"]})
 	turn := make(chan struct{})
 	serve := func(ctx context.Context) (served bool, _ error) {
 		select {
@@ -218,10 +223,14 @@ func fromTheLine(b *testing.B, n int) func(int) {
 			return false, ctx.Err()
 		}
 	}
-	for range n + 1 {
+	for i := range n + 1 {
+		var call sluice.Call
+		if fair {
+			call.Account = strconv.Itoa(1_000_000 + i)
+		}
 		go func() {
 			for ctx := b.Context(); ctx.Err() == nil; {
-				_, _ = sluice.Do(ctx, g, sluice.Call{}, serve)
+				_, _ = sluice.Do(ctx, g, call, serve)
 			}
 		}()
 	}

@@ -94,7 +94,10 @@ func (l *Limiter) chooseKeyLocked(now meter.Now, r *Request) *key {
 		}
 		at := 3 * meter.Horizon
 		if l.findRouteLocked(now, k, r) {
-			at = l.forecastLocked(now, r, true).Likely
+			f := l.forecastLocked(now, r, true)
+			if at = f.Likely; l.waiting.Fair() { // an account must spread over the keys, to have its turns at each
+				at -= (f.Likely - f.At) / 2
+			}
 		} else if wait := l.route.refusal.RetryAfter; wait > 0 {
 			at = 2*meter.Horizon + wait
 		}

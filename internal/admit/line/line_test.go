@@ -68,7 +68,7 @@ func steps(cost int64, gates ...*pacedGate) (route []Step) {
 
 func (r *rig) add(name string, priority int, path Path, route []Step) *call {
 	c := &call{rig: r, name: name, route: route}
-	c.Client, c.Priority, c.Cost = c, priority, meter.Cost{route[0].Cost}
+	c.Client, c.Priority, c.Cost, c.TurnCost = c, priority, meter.Cost{route[0].Cost}, 1000*route[0].Cost
 	r.Add(&c.Waiter, path, route[0].Gate)
 	r.dispatch()
 	return c
@@ -167,6 +167,9 @@ func TestOneAccountOnManyEndpointsDrainsAsCheaplyAsOnOne(t *testing.T) {
 func TestEveryWaiterLeavesAndNothingIsLeft(t *testing.T) {
 	for seed := range uint64(300) {
 		dice, r := rand.New(rand.NewPCG(seed, 0)), &rig{}
+		if seed%2 == 1 {
+			r.BeFair()
+		}
 		gates := func(level Level) (all [3]*pacedGate) {
 			for i := range all {
 				all[i] = &pacedGate{level: level, interval: time.Duration(dice.IntN(4)) * time.Second}
@@ -185,9 +188,11 @@ func TestEveryWaiterLeavesAndNothingIsLeft(t *testing.T) {
 			r.now += time.Duration(dice.IntN(2)) * time.Second
 			r.dispatch()
 
-			if waiting := slices.Collect(r.All); len(waiting) > 0 {
+			waiting := slices.Collect(r.All)
+			require.Len(t, waiting, r.Len())
+			if waiting = slices.DeleteFunc(waiting, func(w *Waiter) bool { return w != w.lane.first }); len(waiting) > 0 {
 				first := slices.MinFunc(waiting, func(a, b *Waiter) int { return cmp.Compare(a.Rank(), b.Rank()) })
-				_, held := r.Decide(meter.Now{Mono: r.now}, first.Client.(*call).route, first.Priority, first.arrival)
+				_, held := r.Decide(meter.Now{Mono: r.now}, first.Client.(*call).route, first.Priority, first.place())
 				require.True(t, held, "seed %d: the first waiter could leave", seed)
 			}
 		}

@@ -1,0 +1,74 @@
+package test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+)
+
+func TestAPauseCoversItsTargetAlone(t *testing.T) {
+	calls := []sluice.Call{{Account: "a", Endpoint: "x"}, {Account: "a", Endpoint: "y"}, {Account: "b", Endpoint: "x"}, {Account: "a"}, {Endpoint: "x"}, {}}
+	for target, scope := range map[sluice.Target]sluice.Scope{
+		{Account: "a"}: sluice.ScopeAccount, {Endpoint: "x"}: sluice.ScopeEndpoint, {Account: "a", Endpoint: "x"}: sluice.ScopeCall,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			g := newGuard(t, sluice.Config{Keys: []sluice.Key{{Name: "1"}, {Name: "2"}}})
+			require.NoError(t, g.Pause(target, 48*time.Hour))
+			time.Sleep(47 * time.Hour)
+			for _, call := range calls {
+				err := do(t.Context(), g, call, succeed)
+				if target.Account != "" && target.Account != call.Account || target.Endpoint != "" && target.Endpoint != call.Endpoint {
+					assert.NoError(t, err)
+					continue
+				}
+				require.ErrorIs(t, err, sluice.ErrPaused)
+				assert.Equal(t, &sluice.Error{Reason: sluice.ReasonPaused, Scope: scope, RetryAfter: time.Hour}, sluice.Refusal(err))
+				assert.ErrorIs(t, g.Wait(t.Context(), call), sluice.ErrPaused)
+			}
+			assert.Equal(t, []sluice.PausedTarget{{Target: target, Left: time.Hour}}, g.Stats().Paused)
+			time.Sleep(time.Hour)
+			assert.NoError(t, do(t.Context(), g, calls[0], succeed))
+			assert.Empty(t, g.Stats().Paused)
+		})
+	}
+}
+
+func TestAPauseRefusesTheWaitersAndLastsUntilResume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, shop := newGuard(t, sluice.Config{Limits: perSecond(1)}), sluice.Target{Account: "shop"}
+		defer queueUp(g, 10, onEndpoints("shop", 3))()
+		defer queueUp(g, 2, onEndpoints("other", 1))()
+		require.NoError(t, g.Pause(shop, sluice.Forever))
+		assert.Equal(t, 2, g.Stats().Waiting[sluice.Normal])
+
+		time.Sleep(1000 * time.Hour)
+		assert.Zero(t, errorOf(t, do(t.Context(), g, sluice.Call{Account: "shop"}, succeed)).RetryAfter)
+		assert.Equal(t, sluice.Forever, g.Stats().Paused[0].Left)
+		assert.False(t, g.Resume(sluice.Target{Account: "shop", Endpoint: "0"}))
+		assert.True(t, g.Resume(shop))
+		assert.NoError(t, do(t.Context(), g, sluice.Call{Account: "shop"}, succeed))
+		assert.False(t, g.Resume(shop))
+	})
+}
+
+func TestPausesAreBoundedAndNeverForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{MaxScopes: 2})
+		assert.ErrorContains(t, g.Pause(sluice.Target{}, time.Hour), "needs an Account or an Endpoint")
+		assert.ErrorContains(t, g.Pause(sluice.Target{Account: "a"}, 0), "Forever")
+		require.NoError(t, g.Pause(sluice.Target{Account: "a"}, sluice.Forever))
+		require.NoError(t, g.Pause(sluice.Target{Account: "b"}, time.Hour))
+		assert.ErrorContains(t, g.Pause(sluice.Target{Account: "c"}, time.Hour), "MaxScopes")
+		require.NoError(t, g.Pause(sluice.Target{Account: "b"}, time.Minute))
+		time.Sleep(time.Minute)
+		require.NoError(t, g.Pause(sluice.Target{Account: "c"}, time.Hour))
+		assert.ErrorIs(t, do(t.Context(), g, sluice.Call{Account: "a"}, succeed), sluice.ErrPaused)
+		require.NoError(t, g.Close())
+		assert.ErrorIs(t, g.Pause(sluice.Target{Account: "c"}, time.Hour), sluice.ErrClosed)
+	})
+}
