@@ -23,7 +23,10 @@ type Config[T any] struct {
 	// of any guarded function. The guard runs it, so it must not call
 	// [sluice.Do] on that guard itself.
 	Handle func(ctx context.Context, payload T) error
-	// Workers bounds the jobs that [Queue.Run] handles at once. Default 16.
+	// Workers bounds the jobs that [Queue.Run] handles at once. A handler that runs far
+	// longer than usual, and for at least 10 seconds, stops counting against it for other
+	// accounts. So one account never has more than Workers running, and all together
+	// never more than four times as many. Default 16.
 	Workers int
 	// Grace is how long running jobs may go on after Run's context ends, before
 	// their own is canceled. Default 10 seconds.

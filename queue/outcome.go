@@ -105,8 +105,9 @@ func (p policy) afterCrash(job *record) outcome {
 	return outcome{fate: recovered}
 }
 
-// suspect reports whether a job must run alone, so that if it is what kills
-// the process, it takes no other job with it.
+// suspect reports whether a job must run alone, so that if it is what kills the process,
+// it takes no other job with it. Overdue handlers are the exception, lest one that hangs
+// stop the queue for good; but two suspects never run together.
 func (p policy) suspect(job *record) bool {
 	return job.Crashes > 0 && job.Crashes >= min(2, p.maxCrashes-1)
 }

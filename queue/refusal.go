@@ -2,17 +2,21 @@ package queue
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice"
 )
 
-// holdPerLane lengthens the holds of single lanes as they grow many, which
+// holdPerLane lengthens the holds of lanes and accounts as they grow many, which
 // bounds the rate at which the guard is asked on their behalf.
 const holdPerLane = 50 * time.Microsecond
 
 // inFlightHold is short because no one can tell when a call will end.
 const inFlightHold = 10 * time.Millisecond
+
+// pausedHold is short because an operator may end a pause at any moment.
+const pausedHold = time.Second
 
 // refused holds the jobs that the guard would refuse as it did t.
 func (d *dispatcher) refused(t *task) {
@@ -26,13 +30,18 @@ func (d *dispatcher) refused(t *task) {
 	}
 	w, now := d.widthOf(t), time.Now()
 	wait := cmp.Or(e.RetryAfter, time.Second)
-	if e.NoSlot {
+	switch {
+	case e.NoSlot:
 		wait = inFlightHold
+	case e.Reason == sluice.ReasonPaused:
+		wait = min(wait, pausedHold)
+	case e.Reason == sluice.ReasonBreakerOpen:
+		d.awaitProbe(t.lane.widen(w))
 	}
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if w == oneLane {
+	if w == oneLane || w == wholeAccount {
 		wait = max(wait, time.Duration(d.schedule.held.Len())*holdPerLane)
 	}
 	until := now.Add(min(wait, longestNap))
@@ -51,6 +60,21 @@ func (d *dispatcher) refused(t *task) {
 	}
 }
 
+// awaitProbe makes the hold on b end with a running job that may be its breaker's probe.
+// While a probe is out, the guard can only tell others to wait a whole cooldown.
+func (d *dispatcher) awaitProbe(b branch) {
+	var probe *task
+	for _, t := range d.workers.tasks {
+		l := t.lane
+		if l.class = b.class; l.widen(b.width) == b && (probe == nil || t.launched.After(probe.launched)) {
+			probe = t
+		}
+	}
+	if probe != nil && !slices.Contains(probe.awaitedBy, b) {
+		probe.awaitedBy = append(probe.awaitedBy, b)
+	}
+}
+
 // widthOf says which other lanes t's refusal speaks for. Too narrow an answer
 // costs only more refusals, so it is the one given in doubt.
 func (d *dispatcher) widthOf(t *task) width {
@@ -58,12 +82,14 @@ func (d *dispatcher) widthOf(t *task) width {
 	switch {
 	case e.Reason == sluice.ReasonExhausted && (t.job.Cost > 1 || t.job.call().Units != sluice.Units{}):
 		return oneLane // what is left may do for a cheaper job
-	case e.Reason != sluice.ReasonLimited && len(d.guard.Settings().Keys) > 1:
+	case e.Reason != sluice.ReasonLimited && e.Reason != sluice.ReasonPaused && len(d.guard.Settings().Keys) > 1:
 		return oneLane // another lane may be able to use another key
 	case e.Scope == sluice.ScopeApp:
 		return wholeClass
 	case e.Scope == sluice.ScopeEndpoint:
 		return wholeEndpoint
+	case e.Scope == sluice.ScopeAccount:
+		return wholeAccount
 	}
 	return oneLane
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -37,14 +36,14 @@ func (q *Queue[T]) Run(ctx context.Context) error {
 	defer interrupt()
 	d := &dispatcher{
 		backlog: q.backlog, guard: q.guard, policy: q.policy, attempt: q.attempt,
-		workers: q.config.Workers, offPeak: q.config.OffPeak,
-		admitting: ctx, work: work, tasks: map[string]*task{}, finished: make(chan *task),
+		workers: newWorkers(q.config.Workers), offPeak: q.config.OffPeak,
+		admitting: ctx, work: work, finished: make(chan *task), crowded: map[branch]bool{},
 	}
 	d.dispatch()
 
 	stop()
 	defer time.AfterFunc(q.config.Grace, interrupt).Stop()
-	for len(d.tasks) > 0 {
+	for len(d.workers.tasks) > 0 {
 		d.finish(<-d.finished)
 	}
 	return q.failed(cmp.Or(q.backlog.resolveAgain(), d.fatal))
@@ -69,31 +68,20 @@ type dispatcher struct {
 	guard     *sluice.Guard
 	policy    policy
 	attempt   func(context.Context, *attempt)
-	workers   int
 	offPeak   Window
 	admitting context.Context // ends when no more jobs may start
 	work      context.Context // ends when running jobs must stop
 
-	tasks    map[string]*task // by job ID
+	workers  workers
+	crowded  map[branch]bool // the accounts that are held until there is a worker for them
 	finished chan *task
 	starting []*task // admitted, oldest first, and perhaps not yet written
 	patient  *task   // the one that may be waiting in the guard's line
-	alone    bool    // a suspect is running, or waits for the others to finish
+	clearing bool    // a suspect waits for the others to finish
 
 	failures int // of the Store, in a row
 	resumeAt time.Time
 	fatal    error
-}
-
-// A task is an attempt on a worker.
-type task struct {
-	attempt
-	lane       lane
-	position   string
-	launched   time.Time
-	admitted   chan struct{}
-	written    atomic.Bool
-	passedOver string // a position at which a scan skipped the job
 }
 
 func (d *dispatcher) dispatch() {
@@ -148,6 +136,12 @@ func (d *dispatcher) step(now time.Time) time.Duration {
 		d.offer(l, position)
 		return 0
 	}
+	if !d.workers.freeFor(l.account) {
+		d.crowded[l.widen(wholeAccount)] = true
+		d.hold(l.widen(wholeAccount), longestNap)
+		d.offer(l, position)
+		return 0
+	}
 	job, next, err := d.first(l, position, d.passOver)
 	d.setUnreadable(err != nil)
 	switch {
@@ -158,8 +152,11 @@ func (d *dispatcher) step(now time.Time) time.Duration {
 	case job.ID == "":
 	case job.position() != position:
 		d.offer(l, job.position())
-	case d.policy.suspect(&job) && len(d.tasks) > 0:
-		d.alone = true
+	case d.policy.suspect(&job) && d.workers.suspect != nil:
+		d.hold(l.widen(oneLane), time.Second)
+		d.offer(l, position)
+	case d.policy.suspect(&job) && d.workers.onTime() > 0:
+		d.clearing = true
 		d.offer(l, position)
 	default:
 		d.offer(l, next)
@@ -170,22 +167,27 @@ func (d *dispatcher) step(now time.Time) time.Duration {
 
 func (d *dispatcher) canStart(now time.Time) bool {
 	d.starting = slices.DeleteFunc(d.starting, func(t *task) bool { return t.written.Load() })
-	switch {
-	case len(d.tasks) == 0:
-		d.alone = false
-		return true
-	case d.alone, d.failures > 0, len(d.tasks) >= d.workers:
+	d.workers.review(now)
+	if d.workers.onTime() == 0 {
+		d.clearing = false
+	} else if d.clearing || d.failures > 0 {
+		return false
+	}
+	if !d.workers.anyFree() {
 		return false
 	}
 	// Permits that are taken while a write stalls would only go stale.
 	return len(d.starting) == 0 || !stale(d.guard, now.Sub(d.starting[0].launched))
 }
 
-// nap is the time until a delayed job is due or, if holds matter, one ends.
+// nap is the time until a delayed job is due, a handler may be overdue or, if holds matter, one ends.
 func (d *dispatcher) nap(now time.Time, holds bool) time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	nap := min(longestNap, time.Unix(0, slices.Min(d.nextDue[:])).Sub(now))
+	if d.workers.onTime() > 0 {
+		nap = min(nap, d.workers.reviewAt.Sub(now))
+	}
 	if n := d.schedule.firstHeld(); holds && n != nil {
 		nap = min(nap, n.until.Sub(now))
 	}
@@ -195,86 +197,20 @@ func (d *dispatcher) nap(now time.Time, holds bool) time.Duration {
 // passOver reports whether a worker has the job at position. Such a job is
 // still among the ready ones, or is there again.
 func (d *dispatcher) passOver(position string) bool {
-	t := d.tasks[position[min(len(position), sortableLen):]]
+	t := d.workers.tasks[position[min(len(position), sortableLen):]]
 	if t != nil {
 		t.passedOver = position
 	}
 	return t != nil
 }
 
-// try puts a job to the guard, and returns once it is admitted or refused.
-func (d *dispatcher) try(job record, waited bool) {
-	d.alone = d.policy.suspect(&job)
-	t := d.launch(job, sluice.NoWait)
-	overdue := time.NewTimer(answerWithin)
-	defer overdue.Stop()
-	for d.tasks[job.ID] == t {
-		select {
-		case <-overdue.C:
-			return
-		case <-t.admitted:
-			d.starting = append(d.starting, t)
-			return
-		case other := <-d.finished:
-			d.finish(other)
+// releaseCrowded lets the accounts go on for which there is a worker again.
+func (d *dispatcher) releaseCrowded() {
+	for b := range d.crowded {
+		if d.workers.freeFor(b.account) {
+			delete(d.crowded, b)
+			d.release(b)
 		}
-	}
-	// A job that came back when it was told to, and still found no permit, is
-	// losing them to callers that wait in the guard's line. It joins them, unless
-	// that would take the only worker from jobs that could run.
-	if waited && t.refusal != nil && t.refusal.Reason == sluice.ReasonLimited && d.fatal == nil &&
-		!d.alone && !d.hasPatient() && (d.workers > 1 || d.widthOf(t) == wholeClass) {
-		d.patient = d.launch(job, 0)
-	}
-}
-
-func (d *dispatcher) hasPatient() bool {
-	return d.patient != nil && !d.patient.written.Load()
-}
-
-func (d *dispatcher) launch(job record, maxWait time.Duration) *task {
-	t := &task{
-		attempt: attempt{job: job, maxWait: maxWait, persistent: true},
-		lane:    job.lane(), position: job.position(), launched: time.Now(), admitted: make(chan struct{}),
-	}
-	ctx, cancel := context.WithCancel(sluice.WithPriority(d.work, job.Priority))
-	// Until it is admitted, a job has no claim to the grace period.
-	keep := context.AfterFunc(d.admitting, cancel)
-	t.start = func() error {
-		close(t.admitted)
-		if !keep() {
-			return context.Canceled
-		}
-		defer d.wake()
-		defer t.written.Store(true)
-		return d.drain(func(tx *txn) error { tx.start(t.job); return nil })
-	}
-	d.tasks[job.ID] = t
-	go func() {
-		defer func() {
-			keep()
-			cancel()
-			t.written.Store(true)
-			d.finished <- t
-		}()
-		d.attempt(ctx, &t.attempt)
-	}()
-	return t
-}
-
-func (d *dispatcher) finish(t *task) {
-	delete(d.tasks, t.job.ID)
-	d.offer(t.lane, t.passedOver)
-	if !t.started {
-		d.offer(t.lane, t.position)
-	}
-	switch {
-	case t.refusal != nil:
-		d.refused(t)
-	case t.fault == nil:
-		d.failures = 0
-	case !errors.Is(t.fault, context.Canceled):
-		d.storeFailed(t.fault)
 	}
 }
 
@@ -314,4 +250,12 @@ func (d *dispatcher) hold(b branch, wait time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.schedule.hold(b, time.Now().Add(min(wait, longestNap)))
+}
+
+func (d *dispatcher) release(branches ...branch) {
+	for _, b := range branches {
+		d.mu.Lock()
+		d.schedule.release(b)
+		d.mu.Unlock()
+	}
 }

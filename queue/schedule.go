@@ -25,11 +25,12 @@ type lane struct {
 	endpoint, account string
 }
 
-// A width says how many lanes around a given one are meant.
+// A width says which lanes around a given one are meant.
 type width int8
 
 const (
 	oneLane width = iota
+	wholeAccount
 	wholeEndpoint
 	wholeClass
 )
@@ -40,56 +41,74 @@ type branch struct {
 }
 
 func (l lane) widen(w width) branch {
-	if w >= wholeEndpoint {
+	if w == wholeEndpoint || w == wholeClass {
 		l.account = ""
 	}
-	if w >= wholeClass {
+	if w == wholeAccount || w == wholeClass {
 		l.endpoint = ""
 	}
 	return branch{l, w}
 }
 
-// maxLanes bounds the lanes of one priority. The jobs of further lanes wait
-// among the delayed ones, which take no memory.
-const maxLanes = 30_000
-
-// A schedule knows which lane has the next job. It is a tree of classes, their
-// endpoints and their accounts, in which any branch can be held at once,
-// however many lanes it has. Of each lane it keeps only the first position.
+// A schedule knows which lane has the next job: the one whose account's turn is
+// first, and of those the oldest. Of each lane it keeps only the first position.
 // It is not safe for concurrent use.
+//
+// It is a tree of classes, groups and lanes, in which any branch can be held at once,
+// however many lanes it has. A lane belongs to two groups, its endpoint and its
+// account, but hangs under one. It moves to the other only when it comes first and
+// finds that the other is held, or that its account has since taken a turn. So neither
+// a hold nor a turn has to visit the lanes that it concerns.
 type schedule struct {
 	nodes map[branch]*node
 	held  minheap.Heap[time.Duration, *node] // by their release, counted from epoch
 	epoch time.Time
-	lanes [levels]int // those with a head
+	byAge minheap.Heap[string, *node] // the lanes that have a head
+	turns [levels]turns
 }
 
 type node struct {
 	branch         branch
 	parent         *node
 	children       int
-	open           minheap.Heap[string, *node] // the children that have a head and are not held
-	head           string                      // the first position here or in open, or ""
+	open           minheap.Heap[string, *node] // the children that have a job and are not held
 	until          time.Time
 	inHeld, inOpen minheap.Slot
-	waited         bool // the lane's first job has already waited as long as a limit said
+
+	// For a lane with a job.
+	head    string // the first position
+	account *account
+	inByAge minheap.Slot
+	waited  bool // the first job has already waited as long as a limit said
 }
 
 func (s *schedule) node(b branch) *node {
 	n := s.nodes[b]
 	if n == nil {
 		n = &node{branch: b}
-		if b.width < wholeClass {
-			n.parent = s.node(b.widen(b.width + 1))
-			n.parent.children++
+		switch b.width {
+		case oneLane:
+			s.attach(n, b.widen(wholeEndpoint))
+		case wholeAccount, wholeEndpoint:
+			s.attach(n, b.widen(wholeClass))
 		}
 		s.nodes[b] = n
 	}
 	return n
 }
 
+func (s *schedule) attach(n *node, parent branch) {
+	n.parent = s.node(parent)
+	n.parent.children++
+}
+
+func (s *schedule) detach(n *node) {
+	n.parent.open.Remove(&n.inOpen)
+	n.parent.children--
+}
+
 func (s *schedule) hasRoom(l lane) bool {
-	if s.lanes[l.level] < maxLanes {
+	if s.turns[l.level].hasRoom(l.account) {
 		return true
 	}
 	n := s.nodes[l.widen(oneLane)]
@@ -100,10 +119,11 @@ func (s *schedule) hasRoom(l lane) bool {
 func (s *schedule) offer(l lane, position string) *node {
 	n := s.node(l.widen(oneLane))
 	if n.head == "" {
-		s.lanes[l.level]++
+		n.account = s.turns[l.level].addLane(l.account)
 	}
 	if n.head == "" || position < n.head {
 		n.head = position
+		s.byAge.Set(&n.inByAge, n, position)
 		s.reorder(n)
 	}
 	return n
@@ -113,28 +133,67 @@ func (s *schedule) offer(l lane, position string) *node {
 // offers the one that follows it.
 func (s *schedule) take(now time.Time) (l lane, position string, waited bool) {
 	for n := s.firstHeld(); n != nil && !n.until.After(now); n = s.firstHeld() {
-		s.held.Remove(&n.inHeld)
-		s.reorder(n)
+		s.release(n.branch)
 	}
-	var best *node
-	for lv := level(0); lv < levels && best == nil; lv++ {
+	n := s.firstLane()
+	if n == nil {
+		return lane{}, "", false
+	}
+	l, position, waited = n.branch.lane, n.head, n.waited
+	s.turns[l.level].removeLane(n.account)
+	s.byAge.Remove(&n.inByAge)
+	n.head, n.account, n.waited = "", nil, false
+	s.reorder(n)
+	return l, position, waited
+}
+
+// firstLane returns nil if all are held. A rank in the tree may be out of date, but
+// only by being too early, so the first lane whose rank is right is the first of all.
+func (s *schedule) firstLane() *node {
+	for {
+		group, rank := s.firstGroup()
+		if group == nil {
+			return nil
+		}
+		n, _ := group.open.Min()
+		other := n.branch.widen(wholeAccount)
+		if group.branch.width == wholeAccount {
+			other = n.branch.widen(wholeEndpoint)
+		}
+		switch o := s.nodes[other]; {
+		case o != nil && o.inHeld.Queued():
+			s.move(n, other)
+		case rank == n.account.rank(n.head):
+			return n
+		case other.width == wholeAccount && n.account.lanes > 1:
+			s.move(n, other)
+		default:
+			s.reorder(n)
+		}
+	}
+}
+
+func (s *schedule) firstGroup() (first *node, rank string) {
+	for lv := level(0); lv < levels && first == nil; lv++ {
 		for _, offPeak := range [...]bool{false, true} {
 			n := s.nodes[lane{class: class{lv, offPeak}}.widen(wholeClass)]
-			if n != nil && !n.inHeld.Queued() && n.head != "" && (best == nil || n.head < best.head) {
-				best = n
+			if n == nil || n.inHeld.Queued() || n.open.Len() == 0 {
+				continue
+			}
+			if group, r := n.open.Min(); first == nil || r < rank {
+				first, rank = group, r
 			}
 		}
 	}
-	if best == nil {
-		return lane{}, "", false
-	}
-	endpoint, _ := best.open.Min()
-	n, _ := endpoint.open.Min()
-	l, position, waited = n.branch.lane, n.head, n.waited
-	n.head, n.waited = "", false
-	s.lanes[l.level]--
+	return first, rank
+}
+
+// move hangs a lane under its other group.
+func (s *schedule) move(n *node, group branch) {
+	s.detach(n)
+	s.reorder(n.parent)
+	s.attach(n, group)
 	s.reorder(n)
-	return l, position, waited
 }
 
 // hold keeps take away from b until the given time.
@@ -149,6 +208,14 @@ func (s *schedule) hold(b branch, until time.Time) {
 	}
 }
 
+// release ends the hold on b, if it has one.
+func (s *schedule) release(b branch) {
+	if n := s.nodes[b]; n != nil {
+		s.held.Remove(&n.inHeld)
+		s.reorder(n)
+	}
+}
+
 // firstHeld returns the node whose hold ends first, or nil.
 func (s *schedule) firstHeld() (n *node) {
 	if s.held.Len() > 0 {
@@ -159,40 +226,39 @@ func (s *schedule) firstHeld() (n *node) {
 
 // reorder carries a change in n up the tree, and drops the nodes left idle.
 func (s *schedule) reorder(n *node) {
-	for ; n != nil; n = n.parent {
-		if n.branch.width > oneLane {
-			if n.head = ""; n.open.Len() > 0 {
-				_, n.head = n.open.Min()
-			}
-		}
-		if n.parent == nil {
-			continue
-		}
-		held := n.inHeld.Queued()
-		if n.head != "" && !held {
-			n.parent.open.Set(&n.inOpen, n, n.head)
-			continue
-		}
-		if n.parent.open.Remove(&n.inOpen); !held && n.children == 0 {
+	for ; n.parent != nil; n = n.parent {
+		switch held := n.inHeld.Queued(); {
+		case !held && (n.head != "" || n.open.Len() > 0):
+			n.parent.open.Set(&n.inOpen, n, n.rank())
+		case !held && n.children == 0:
+			s.detach(n)
 			delete(s.nodes, n.branch)
-			n.parent.children--
+		default:
+			n.parent.open.Remove(&n.inOpen)
 		}
 	}
 }
 
+// rank orders n, which has a job, among its parent's children. The lanes under an account
+// go by position alone, so that one change of rank moves them all.
+func (n *node) rank() string {
+	if n.branch.width == oneLane {
+		if n.parent.branch.width == wholeAccount {
+			return n.head
+		}
+		return n.account.rank(n.head)
+	}
+	first, rank := n.open.Min()
+	if n.branch.width == wholeAccount {
+		return first.account.rank(rank)
+	}
+	return rank
+}
+
 // oldest returns the first position of all, held or not.
 func (s *schedule) oldest() (position string) {
-	consider := func(n *node) {
-		if n != nil && n.head != "" && (position == "" || n.head < position) {
-			position = n.head
-		}
-	}
-	for n := range s.held.All {
-		consider(n)
-	}
-	for lv := range level(levels) {
-		consider(s.nodes[lane{class: class{lv, false}}.widen(wholeClass)])
-		consider(s.nodes[lane{class: class{lv, true}}.widen(wholeClass)])
+	if s.byAge.Len() > 0 {
+		_, position = s.byAge.Min()
 	}
 	return position
 }

@@ -1,0 +1,120 @@
+package queue
+
+import (
+	"cmp"
+	"encoding/binary"
+	"math"
+
+	"github.com/sluice/sluice/internal/minheap"
+)
+
+// maxLanes bounds the lanes of one priority. The jobs of further lanes wait among the
+// delayed ones, which take no memory. As many again are kept for accounts that have less
+// than an even share, so that one with many endpoints locks no other out.
+const maxLanes = 30_000
+
+// turns is the accounts of one priority, and whose turn it is among them.
+//
+// It is start-time fair queuing. Each account has a tag, the least tag goes first, and a
+// job adds its cost to its account's. The clock is the tag at which the latest job began.
+// No job begins before the clock, so an account saves nothing up while it is idle or held.
+// Unless the guard is Fair, jobs cost nothing and every tag stays zero.
+type turns struct {
+	accounts map[string]*account
+	idle     minheap.Heap[float64, *account] // those with no lane, by tag; at most maxLanes
+	lanes    int
+	clock    float64
+	// cheapest is about the least that a job has cost of late. A new account starts that far
+	// past the clock, or else a stream of them would stop the clock and starve the rest.
+	cheapest float64
+}
+
+// cheapestDrift is how fast turns.cheapest forgets, for each job.
+const cheapestDrift = 1.01
+
+type account struct {
+	name   string
+	tag    float64
+	lanes  int
+	inIdle minheap.Slot
+}
+
+// rank orders jobs by their account's tag, and then by position.
+func (a *account) rank(position string) string {
+	if a.tag == 0 {
+		return position
+	}
+	prefix := [9]byte{0xff} // after every bare position
+	binary.BigEndian.PutUint64(prefix[1:], math.Float64bits(a.tag))
+	return string(prefix[:]) + position
+}
+
+// hasRoom reports whether the account may have another lane.
+func (t *turns) hasRoom(name string) bool {
+	if t.lanes < maxLanes {
+		return true
+	}
+	busy, own := len(t.accounts)-t.idle.Len(), 0
+	if a := t.accounts[name]; a != nil {
+		own = a.lanes
+	}
+	return t.lanes < 2*maxLanes && own < maxLanes/(busy+1)
+}
+
+func (t *turns) account(name string) *account {
+	a := t.accounts[name]
+	if a == nil {
+		if t.accounts == nil {
+			t.accounts = map[string]*account{}
+		}
+		a = &account{name: name, tag: t.clock + t.cheapest}
+		t.accounts[name] = a
+	}
+	return a
+}
+
+func (t *turns) addLane(name string) *account {
+	a := t.account(name)
+	t.idle.Remove(&a.inIdle)
+	a.lanes++
+	t.lanes++
+	return a
+}
+
+// removeLane leaves the account its tag, for the lane is often back at once.
+func (t *turns) removeLane(a *account) {
+	t.lanes--
+	if a.lanes--; a.lanes == 0 {
+		t.forgetIdle(0)
+		t.idle.Set(&a.inIdle, a, a.tag)
+	}
+}
+
+// charge counts a job that the guard has admitted.
+func (t *turns) charge(name string, cost float64) {
+	if cost == 0 || t.lanes == 0 { // nobody is owed a turn
+		t.forgetIdle(math.Inf(1))
+		t.clock = 0
+		return
+	}
+	a := t.account(name)
+	t.clock = max(t.clock, a.tag)
+	t.cheapest = min(cost, cmp.Or(t.cheapest*cheapestDrift, cost))
+	a.tag = max(t.clock+cost, math.Nextafter(t.clock, math.Inf(1)))
+	if a.lanes == 0 {
+		t.idle.Set(&a.inIdle, a, a.tag)
+	}
+	t.forgetIdle(t.clock + t.cheapest)
+}
+
+// forgetIdle drops the idle accounts whose tags are below the given one, and makes room for one more.
+func (t *turns) forgetIdle(below float64) {
+	for t.idle.Len() > 0 {
+		a, tag := t.idle.Min()
+		if tag >= below && t.idle.Len() < maxLanes {
+			return
+		}
+		t.idle.Remove(&a.inIdle)
+		delete(t.accounts, a.name)
+	}
+}
