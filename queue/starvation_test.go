@@ -118,3 +118,18 @@ func TestPostponementsSurviveARestartButNotARequeue(t *testing.T) {
 		assert.Equal(t, strings.Fields("bad good bad bad bad later"), r.order())
 	})
 }
+
+func TestAShopThatFailsHoldsUpNoOther(t *testing.T) {
+	for name, guard := range defaultGuards {
+		bubble(t, name, func(t *testing.T) {
+			r := newRig(t, guard, Config[string]{Handle: answering(errBoom)})
+			r.addMany(200, "bad", sluice.Call{Account: "failing"})
+			r.addGood(100)
+			r.start()
+			r.awaitHandled(100, 15*time.Second)
+			pass(time.Hour)
+			r.addGood(10)
+			r.awaitHandled(110, time.Second)
+		})
+	}
+}
