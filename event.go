@@ -119,6 +119,7 @@ func refusalEvent(call *Call, why *admit.Refusal) (_ Event, notable bool) {
 // A nil eventLog writes nothing.
 type eventLog struct {
 	logger *slog.Logger
+	guard  string
 	folder fold.Folder[eventSort, Event]
 }
 
@@ -134,7 +135,7 @@ func newEventLog(logger *slog.Logger, guard string) *eventLog {
 	if logger == nil {
 		return nil
 	}
-	l := &eventLog{logger: logger.With("guard", guard)}
+	l := &eventLog{logger: logger, guard: guard}
 	l.folder.Write = func(e *Event, count int) { l.write(context.Background(), e, count) }
 	l.folder.Coarsen = func(s eventSort) eventSort { return eventSort{kind: s.kind} }
 	return l
@@ -167,7 +168,7 @@ func (l *eventLog) close() {
 // write logs e as the latest of count events. The provider's error is left out,
 // since its text may quote a token.
 func (l *eventLog) write(ctx context.Context, e *Event, count int) {
-	attrs := []slog.Attr{slog.Int("count", count)}
+	attrs := []slog.Attr{slog.String("guard", l.guard), slog.Int("count", count)}
 	for _, a := range [...][2]string{
 		{"endpoint", e.Call.Endpoint}, {"account", e.Call.Account}, {"key", e.Key}, {"reason", string(e.Reason)},
 		{"limit", e.Limit}, {"state", string(e.Breaker)}, {"cache", e.Cache},

@@ -29,7 +29,7 @@ const (
 // each other.
 type Table[K comparable, V any] struct {
 	seed          maphash.Seed
-	main          *ristretto.Cache[uint64, *Entry[K, V]]
+	main          *ristretto.Cache[uint64, stored]
 	mainCap       int64
 	ttl, staleFor atomic.Int64
 	closed        atomic.Bool
@@ -39,7 +39,7 @@ type Table[K comparable, V any] struct {
 	// overflow takes a tenth of the capacity. It holds what ristretto rejects or
 	// evicts, or a new key would need many loads to get in.
 	overflowMu   sync.Mutex
-	overflow     *simplelru.LRU[uint64, *Entry[K, V]]
+	overflow     *simplelru.LRU[uint64, stored]
 	overflowCost int64
 	overflowCap  int64
 
@@ -48,21 +48,33 @@ type Table[K comparable, V any] struct {
 	onChange      func(K, *Entry[K, V])
 }
 
+// A stored is an Entry of any types. With it, a program has one copy of ristretto's
+// code and the LRU's, instead of two for each type of cache.
+type stored interface{ isEntry() }
+
+func (*Entry[K, V]) isEntry() {}
+
+// entry returns nil for nil.
+func (*Table[K, V]) entry(v stored) *Entry[K, V] {
+	e, _ := v.(*Entry[K, V])
+	return e
+}
+
 // New returns a table for a total cost of capacity, in about the given number of
 // entries. OnChange is told of each entry put, and of each key lost, with nil.
 func New[K comparable, V any](capacity, entries int64, onChange func(K, *Entry[K, V])) (*Table[K, V], error) {
 	s := &Table[K, V]{seed: maphash.MakeSeed(), readers: new(readers), front: newFront[K, V](entries), overflowCap: max(1, capacity/10), onChange: onChange}
 	s.mainCap = capacity - s.overflowCap
 	var err error
-	if s.overflow, err = simplelru.NewLRU[uint64, *Entry[K, V]](math.MaxInt, nil); err != nil {
+	if s.overflow, err = simplelru.NewLRU[uint64, stored](math.MaxInt, nil); err != nil {
 		return nil, err
 	}
-	displace := func(item *ristretto.Item[*Entry[K, V]]) {
+	displace := func(item *ristretto.Item[stored]) {
 		if item.Value != nil && !s.closed.Load() {
-			s.displaced = append(s.displaced, item.Value)
+			s.displaced = append(s.displaced, s.entry(item.Value))
 		}
 	}
-	s.main, err = ristretto.NewCache(&ristretto.Config[uint64, *Entry[K, V]]{
+	s.main, err = ristretto.NewCache(&ristretto.Config[uint64, stored]{
 		NumCounters: 10 * min(max(entries, 10), mostCounted), MaxCost: max(1, s.mainCap), BufferItems: 64,
 		IgnoreInternalCost: true, TtlTickerDurationInSec: noCleanup, OnEvict: displace, OnReject: displace,
 		KeyToHash: func(hash uint64) (uint64, uint64) { return hash, 0 },
@@ -105,12 +117,13 @@ func (s *Table[K, V]) lookUp(r *stripe, hash uint64) *Entry[K, V] {
 	if s.closed.Load() {
 		return nil
 	}
-	e, ok := s.main.Get(hash)
+	v, ok := s.main.Get(hash)
 	if !ok {
 		s.overflowMu.Lock()
-		e, _ = s.overflow.Get(hash)
+		v, _ = s.overflow.Get(hash)
 		s.overflowMu.Unlock()
 	}
+	e := s.entry(v)
 	if e != nil && e.told.Load() < alwaysTold {
 		e.told.Add(1)
 	}
@@ -123,7 +136,8 @@ func (s *Table[K, V]) Put(e *Entry[K, V]) {
 		return
 	}
 	e.hash = maphash.Comparable(s.seed, e.Key)
-	old, inMain := s.main.Get(e.hash)
+	v, inMain := s.main.Get(e.hash)
+	old := s.entry(v)
 	if !inMain {
 		old = s.leaveOverflow(e.hash)
 	} else if old.Cost != e.Cost { // an update would never evict
@@ -181,7 +195,8 @@ func (s *Table[K, V]) enterOverflow(e *Entry[K, V]) {
 	defer s.overflowMu.Unlock()
 	s.overflow.Add(e.hash, e)
 	for s.overflowCost += e.Cost; s.overflowCost > s.overflowCap; {
-		_, oldest, _ := s.overflow.RemoveOldest()
+		_, v, _ := s.overflow.RemoveOldest()
+		oldest := s.entry(v)
 		s.overflowCost -= oldest.Cost
 		s.lose(oldest)
 	}
@@ -190,7 +205,8 @@ func (s *Table[K, V]) enterOverflow(e *Entry[K, V]) {
 func (s *Table[K, V]) leaveOverflow(hash uint64) *Entry[K, V] {
 	s.overflowMu.Lock()
 	defer s.overflowMu.Unlock()
-	e, ok := s.overflow.Peek(hash)
+	v, ok := s.overflow.Peek(hash)
+	e := s.entry(v)
 	if ok {
 		s.overflow.Remove(hash)
 		s.overflowCost -= e.Cost
