@@ -20,6 +20,12 @@
 // that with the real cost. A [Concurrent] limit counts the calls that are open, and
 // [Guard.Hold] keeps a call open while its stream is read.
 //
+// # Many accounts
+//
+// The failures of one [Call.Account] open a breaker for it alone. With [Config.Fair],
+// accounts take turns. [Guard.SetAccount] gives one a bigger quota or weight, and
+// [Guard.Pause] stops its calls.
+//
 // # The promise
 //
 // With N instances, a [Sliding] limit lets each start at most ⌊Quota/N⌋ calls in
