@@ -164,7 +164,7 @@ func (c *Cache[K, V]) hit(ctx context.Context, e *table.Entry[K, V], now time.Du
 		return Result[V]{}, e.Absent
 	}
 	if int64(now) >= e.NextLook.Load() {
-		c.loader.ConsiderRefresh(ctx, e, now)
+		c.loader.ConsiderRefresh(undelegated(ctx), e, now)
 	}
 	return Result[V]{Value: e.Value, Age: max(0, now-e.LoadedAt)}, nil
 }

@@ -22,7 +22,7 @@ type CacheConfig[K comparable, V any] struct {
 	CallFor func(K) Call
 
 	// Load fetches one key, and returns [ErrNotFound] if it does not exist. The
-	// guard runs it, so it must not call [Do] on that guard itself. Its context
+	// guard runs it as [Guard.Delegate] does, so it may use a guarded client. Its context
 	// carries the values, but not the deadline, of a reader that caused the load.
 	Load func(context.Context, K) (V, error)
 	// LoadMany fetches several keys in one call. Keys missing from its map are

@@ -112,6 +112,7 @@ type fetched[K comparable, V any] struct {
 	keyErrors map[K]*Error              // of those that may be retried, if they failed singly
 	err       error                     // what the guard is told
 	verdict   Verdict
+	judged    bool // verdict is that of err
 }
 
 func (c *Cache[K, V]) runBatch(batch *loader.Batch[K, Call, V]) {
@@ -147,7 +148,7 @@ func (b *batchCall[K, V]) call() *Error {
 	for {
 		call, level := b.batch.Call()
 		call.Priority = priorityAt(level)
-		b.x = execution{load: b}
+		b.x = execution{load: b, delegates: true}
 		b.x.begin(b.batch.Context, b.guard, &call)
 		b.x.request.Handle, b.x.timeout = &b.batch.Handle, min(b.config.LoadTimeout, cmp.Or(b.x.timeout, meter.Never))
 		_, err := run(&b.x, b.attempt)
@@ -159,7 +160,10 @@ func (b *batchCall[K, V]) call() *Error {
 }
 
 func (b *batchCall[K, V]) verdict(err error) Verdict {
-	return verdictOn(err, func(error) Verdict { return b.last.verdict })
+	if b.last.judged {
+		return b.last.verdict
+	}
+	return b.x.delegation.verdict(err, nil)
 }
 
 func (b *batchCall[K, V]) servedSome() bool { return len(b.last.results) > 0 }
@@ -182,6 +186,7 @@ func (b *batchCall[K, V]) retrying(f *failure, timer *time.Timer, delay time.Dur
 }
 
 func (b *batchCall[K, V]) attempt(ctx context.Context) (none struct{}, _ error) {
+	b.last.judged = false
 	keys, fresh := b.batch.Send(b.x.permit.Tab, func() bool { return b.x.permit.Age() <= staleAfter || b.x.retakes >= staleRetakes })
 	switch {
 	case !fresh:
@@ -192,9 +197,9 @@ func (b *batchCall[K, V]) attempt(ctx context.Context) (none struct{}, _ error) 
 	b.attempts, b.last = b.attempts+1, fetched[K, V]{}
 
 	// While the user's code runs, the permit belongs to a copy of b that can go on without it.
-	heir := *b
+	heir, d := *b, b.x.delegation
 	heir.x.load, b.x.holding = &heir, false
-	b.batch.Watch(keys, b.config.LoadTimeout, func() { b.last = b.fetch(ctx, keys, b.attempts) }, func(cause error) {
+	b.batch.Watch(keys, b.config.LoadTimeout, func() { b.last = b.fetch(ctx, d, keys, b.attempts) }, func(cause error) {
 		heir.conclude(func() *Error { return heir.takeOver(cause) })
 	})
 	b.x.holding = true
@@ -228,12 +233,12 @@ func (b *batchCall[K, V]) takeOver(cause error) *Error {
 }
 
 // fetch runs all the user's code of one attempt: the load, Classify, TTLFor and Cost.
-func (c *Cache[K, V]) fetch(ctx context.Context, keys []K, attempt int) (got fetched[K, V]) {
+func (c *Cache[K, V]) fetch(ctx context.Context, d *delegation, keys []K, attempt int) (got fetched[K, V]) {
 	began, classify := c.now(), c.guard.config.Classify
 	values, err := c.loadKeys(ctx, keys)
 	var failed KeyErrors[K]
-	if err != nil && (c.config.LoadMany == nil || !errors.As(err, &failed)) {
-		return fetched[K, V]{err: err, verdict: verdictOn(err, classify)}
+	if err = d.conclude(err); err != nil && (c.config.LoadMany == nil || !errors.As(err, &failed)) {
+		return fetched[K, V]{err: err, verdict: d.verdict(err, classify), judged: true}
 	}
 
 	got.results = make(map[K]loader.Result[K, V], len(keys))
@@ -250,7 +255,7 @@ func (c *Cache[K, V]) fetch(ctx context.Context, keys []K, attempt int) (got fet
 		if keyErr == nil {
 			keyErr = ErrNotFound
 		}
-		v := verdictOn(keyErr, classify)
+		v := d.verdict(keyErr, classify)
 		e := &Error{Reason: v.Class.reason(), Attempts: attempt, Err: keyErr, Verdict: v}
 		if !e.unavailable() {
 			got.results[key] = c.failed(key, e)
@@ -264,7 +269,7 @@ func (c *Cache[K, V]) fetch(ctx context.Context, keys []K, attempt int) (got fet
 		}
 	}
 	if worst != nil {
-		got.err = Mark(worst.Err, worst.Verdict)
+		got.err, got.verdict, got.judged = Mark(worst.Err, worst.Verdict), worst.Verdict, true
 	}
 	return got
 }
@@ -287,7 +292,12 @@ func (b *batchCall[K, V]) fail(err *Error) {
 	if b.batch.Context.Err() != nil { // called off, with no keys left
 		return
 	}
-	b.guard.countError(err)
+	if r := Refusal(err.Err); r != nil && r.Reason == err.Reason && b.attempts == 1 {
+		err = r // the load's own call was refused, so to its readers the load was
+	}
+	if !b.x.heir {
+		b.guard.countError(err)
+	}
 	if err.Attempts == 0 || err.unavailable() && err.Reason != ReasonFailed {
 		b.batch.HoldGroup(err.RetryAfter)
 	}

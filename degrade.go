@@ -50,6 +50,7 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 			answer(key, result, err)
 		}
 	}
+	r.makeWay(wants)
 	c.loader.Join(ctx, wants, min(maxAge, meter.Horizon))
 	defer func() { // Fallback may panic
 		for _, w := range wants {
@@ -61,6 +62,17 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 	for i := range wants {
 		result, err := r.await(&wants[i])
 		answer(wants[i].Key, result, err)
+	}
+}
+
+// makeWay frees what the loads need, if the reader is an attempt of the same guard. It may have
+// to wait for one that another has begun, which cannot take over its permit.
+func (r *read[K, V]) makeWay(wants []loader.Want[K, Call, V]) {
+	d := delegationIn(r.ctx).on(r.guard)
+	for i := 0; d != nil && i < len(wants); i++ {
+		if w := &wants[i]; i == 0 || w.Group != wants[i-1].Group {
+			d.transfer.MakeWay(&admit.Request{Endpoint: w.Group.Endpoint, Account: w.Group.Account, Priority: w.Priority, Attempt: true})
+		}
 	}
 }
 
@@ -102,7 +114,11 @@ func (r *read[K, V]) await(w *loader.Want[K, Call, V]) (Result[V], error) {
 	}
 	switch e := outcome.Entry; {
 	case e == nil:
-		return r.degrade(w.Key, w.Group, held, loadError(outcome.Err))
+		err := loadError(outcome.Err)
+		if d := delegationIn(r.ctx); d != nil {
+			d.missed(r.guard, err)
+		}
+		return r.degrade(w.Key, w.Group, held, err)
 	case e.Absent != nil:
 		return Result[V]{}, e.Absent
 	default:
@@ -191,7 +207,7 @@ func (r *read[K, V]) degrade(key K, call Call, held *table.Entry[K, V], err *Err
 // having answered no or the caller having gone.
 func (e *Error) unavailable() bool {
 	switch e.Reason {
-	case ReasonLimited, ReasonThrottled, ReasonShed, ReasonExhausted, ReasonBreakerOpen, ReasonStore, ReasonFailed:
+	case ReasonLimited, ReasonThrottled, ReasonShed, ReasonExhausted, ReasonBreakerOpen, ReasonPaused, ReasonStore, ReasonFailed:
 		return true
 	case ReasonCanceled:
 		return errors.Is(e.cause, context.DeadlineExceeded)

@@ -101,10 +101,12 @@ func Do[T any](ctx context.Context, g *Guard, call Call, fn func(context.Context
 	call.Priority = priorityIn(ctx, call.Priority)
 	var x execution
 	x.begin(ctx, g, &call)
+	if x.within != nil {
+		x.enter()
+	}
 	value, err := run(&x, fn)
-	if err != nil {
-		g.countError(err)
-		return value, err
+	if err != nil || x.within != nil {
+		return value, x.exit(err)
 	}
 	return value, nil
 }
@@ -113,7 +115,7 @@ func Do[T any](ctx context.Context, g *Guard, call Call, fn func(context.Context
 func run[T any](x *execution, fn func(context.Context) (T, error)) (none T, _ *Error) {
 	for x.request.Attempt = true; ; {
 		if refused := x.acquire(); refused != nil {
-			return none, refused.after(x.last)
+			return none, refused.after(x.last())
 		}
 		value, failed := attempt(x, fn)
 		if failed == nil {
@@ -134,7 +136,9 @@ func attempt[T any](x *execution, fn func(context.Context) (T, error)) (value T,
 		ctx, cancel = context.WithTimeout(ctx, x.timeout)
 		defer cancel()
 	}
-	ctx = x.withPermit(ctx)
+	if ctx = x.withPermit(ctx); x.delegates {
+		ctx = x.delegate(ctx)
+	}
 	var err error
 	if x.guard.hedging == nil {
 		value, err = fn(ctx)
@@ -175,11 +179,17 @@ type execution struct {
 	timeout time.Duration // of each attempt
 	load    loadObserver  // nil unless the call is a cache's
 
+	delegates  bool        // its function may make guarded calls
+	delegation *delegation // then that of the latest attempt
+	within     *delegation // nil unless the call is made by such a function
+	number     int         // among the calls of that, if it is counted
+	heir       bool        // it has taken over a delegation's permit
+
 	request admit.Request
 	permit  admit.Permit
 	holding bool // the permit is yet to be finished
 
-	last                         *Error        // of the latest attempt
+	failed                       *failure      // the latest attempt
 	hedges                       int           // sent since then
 	rival                        *failure      // of the other attempt of a race, if that has failed
 	hint                         time.Duration // of the latest throttle
@@ -188,6 +198,9 @@ type execution struct {
 
 func (x *execution) begin(ctx context.Context, g *Guard, call *Call) {
 	x.guard, x.ctx, x.call, x.timeout = g, ctx, *call, g.config.Retry.Timeout
+	if x.within = delegationIn(ctx); x.within != nil && !x.delegates {
+		x.call.inherit(ctx, g)
+	}
 	x.call.describe(&x.request)
 	x.request.MaxWait = cmp.Or(call.MaxWait, g.config.MaxWait)
 }
@@ -209,7 +222,15 @@ func (x *execution) acquire() *Error {
 		x.load.estimate()
 	}
 	var why admit.Refusal
-	if x.permit, x.holding = g.limiter.Acquire(x.ctx, &x.request, &why); x.holding {
+	if x.within == nil {
+		x.permit, x.holding = g.limiter.Acquire(x.ctx, &x.request, &why)
+	} else if barred := x.within.barred(); barred != nil && x.load == nil && !x.request.Repeat {
+		g.limiter.CountCall()
+		return barred
+	} else {
+		x.permit, x.holding = x.acquireWithin(&why)
+	}
+	if x.holding {
 		return nil
 	}
 	if e, notable := refusalEvent(&x.call, &why); notable {
@@ -220,9 +241,11 @@ func (x *execution) acquire() *Error {
 
 // finish ends the permit, unless that is done.
 func (x *execution) finish(o *admit.Outcome) (effects admit.Effects) {
-	if x.holding {
-		x.holding = false
-		effects = x.permit.Finish(&x.request, o)
+	if !x.holding {
+		return effects
 	}
-	return effects
+	if x.holding = false; x.delegates {
+		return x.delegation.finish(o)
+	}
+	return x.permit.Finish(&x.request, o)
 }

@@ -33,7 +33,7 @@ func offerRace[T any](ctx context.Context, x *execution, fn func(context.Context
 
 // newRace returns nil if x's attempt may not be hedged.
 func (x *execution) newRace() *race {
-	if x.load != nil || x.call.NonIdempotent || x.attempts()+2 > x.guard.attemptsOf(&x.call) {
+	if x.delegates || x.call.NonIdempotent || x.attempts()+2 > x.guard.attemptsOf(&x.call) {
 		return nil
 	}
 	return &race{x: *x}

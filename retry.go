@@ -50,10 +50,18 @@ func (c *RetryConfig) complete(f *check.Fields) {
 const maxRetakes = 10
 
 func (x *execution) attempts() int {
-	if x.last == nil {
+	if x.failed == nil {
 		return x.hedges
 	}
-	return x.last.Attempts + x.hedges
+	return x.failed.Attempts + x.hedges
+}
+
+// last is the error of the latest attempt, or nil.
+func (x *execution) last() *Error {
+	if x.failed == nil {
+		return nil
+	}
+	return x.failed.Error
 }
 
 func (g *Guard) attemptsOf(call *Call) int { return cmp.Or(call.Attempts, g.config.Retry.Attempts) }
@@ -64,7 +72,7 @@ func (x *execution) backOff(f *failure) *Error {
 		x.retakes, x.request.Retry = x.retakes+1, false
 		return nil
 	}
-	x.last, x.hedges, x.retakes, x.request.Retry = f.Error, 0, 0, true
+	x.failed, x.hedges, x.retakes, x.request.Retry = f, 0, 0, true
 	delay, again := x.planRetry(f)
 	if !again {
 		return f.Error
@@ -79,9 +87,9 @@ func (x *execution) backOff(f *failure) *Error {
 	case <-timer.C:
 		return nil
 	case <-x.ctx.Done():
-		return canceled(x.ctx.Err()).after(x.last)
+		return canceled(x.ctx.Err()).after(x.last())
 	case <-x.guard.life.Done():
-		return (&Error{Reason: ReasonClosed}).after(x.last)
+		return (&Error{Reason: ReasonClosed}).after(x.last())
 	}
 }
 
@@ -90,11 +98,13 @@ func (x *execution) planRetry(f *failure) (delay time.Duration, again bool) {
 	g, v := x.guard, f.Verdict
 	unsure := v.Class == ClassTransient && x.call.NonIdempotent && !v.NotApplied
 	switch {
-	case f.Attempts >= g.attemptsOf(&x.call), f.Reason == ReasonCanceled, unsure, v.NoRetry:
+	case f.Attempts >= g.attemptsOf(&x.call), f.Reason == ReasonCanceled, unsure, v.NoRetry, v.UnknownOutcome:
+		return 0, false
+	case x.delegates && v.Class == ClassTransient && f.Reason != ReasonFailed: // this guard has refused the function's call
 		return 0, false
 	case f.effects.OtherKey && v.Class != ClassTransient:
 		return 0, true
-	case v.Class != ClassTransient && v.Class != ClassThrottled:
+	case v.Class != ClassTransient && v.Class != ClassThrottled, x.within != nil && x.repeatable():
 		return 0, false
 	}
 

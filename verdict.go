@@ -73,6 +73,10 @@ type Verdict struct {
 	// KeepUnits says that the provider may have counted the attempt's tokens and points,
 	// though by its class it refused it. So they are not given back.
 	KeepUnits bool `json:",omitzero"`
+	// UnknownOutcome says that something which must not be repeated may have taken effect. Whatever
+	// the class, the call is not retried, and a queued job becomes a dead letter. A delegated attempt
+	// gets it from a NonIdempotent call within it: see [Guard.Delegate].
+	UnknownOutcome bool `json:",omitzero"`
 }
 
 // Mark attaches a verdict to err, which errors.Is and errors.As still find.
@@ -188,9 +192,12 @@ type failure struct {
 // fail judges the error of an attempt, and finishes its permit.
 func (x *execution) fail(err error) *failure {
 	var v Verdict
-	if x.load != nil {
+	switch {
+	case x.load != nil:
 		v = x.load.verdict(err)
-	} else {
+	case x.delegates:
+		v = x.delegation.verdict(err, x.guard.config.Classify)
+	default:
 		v = verdictOn(err, x.guard.config.Classify)
 	}
 	f := x.settle(err, v)
@@ -206,7 +213,9 @@ func (x *execution) settle(err error, v Verdict) *failure {
 	outcome.Refused = (e.Verdict.refused() || Refusal(err) != nil) && (x.load == nil || !x.load.servedSome())
 	outcome.Replied = e.Verdict.Class != ClassTransient && !outcome.NotSent && refusalIn(err) == nil && x.ctx.Err() == nil
 	outcome.TimedOut = x.timedOut(e)
+	otherKey := x.delegates && x.delegation.adopt(e, &outcome)
 	effects := x.finish(&outcome)
+	effects.OtherKey = effects.OtherKey || otherKey
 	e.RetryAfter = max(e.RetryAfter, effects.Cooldown, outcome.Pause)
 	return &failure{Error: e, outcome: outcome, effects: effects, stale: isStale(err)}
 }

@@ -19,7 +19,7 @@ type attempt struct {
 	// agreed, so a refusal costs no write, and before the handler, so a crash is known.
 	start func() error
 	// persistent says that a job which has started waits for a permit to replace a
-	// stale one. Otherwise it is put back.
+	// stale one, and that its handler's first call may wait too. Otherwise it is put back.
 	persistent bool
 
 	// Afterwards, the job has started and has an outcome, or the guard has
@@ -66,9 +66,11 @@ func (q *Queue[T]) attempt(ctx context.Context, a *attempt) {
 	}
 	var why *sluice.Error
 	switch {
-	case a.outcome.fate != 0, a.fault != nil, !errors.As(e, &why):
+	case a.outcome.fate != 0, a.fault != nil:
+	case !errors.As(e, &why):
+		a.outcome = outcome{fate: handled}
 	case a.ran:
-		a.outcome = q.policy.afterError(&a.job, why, ctx.Err() != nil)
+		a.outcome = q.judge(&a.job, why, ctx.Err() != nil)
 	case why.Reason == sluice.ReasonInvalid:
 		a.outcome = died(CausePermanent, why)
 	case a.started:
@@ -100,23 +102,26 @@ func (q *Queue[T]) crashed(a *attempt, recovered any) {
 func (q *Queue[T]) send(ctx context.Context, a *attempt, payload T, maxWait time.Duration) error {
 	call := a.job.call()
 	call.Attempts, call.MaxWait = 1, maxWait // the queue's is the only retry loop
-	_, err := sluice.Do(ctx, q.guard, call, func(ctx context.Context) (none struct{}, _ error) {
+	firstWait := sluice.NoWait
+	if a.persistent {
+		firstWait = 0
+	}
+	return q.guard.Delegate(ctx, call, firstWait, func(ctx context.Context) error {
 		if !a.started {
 			a.job.Attempts++
 			permitted := time.Now()
 			if !a.begin() {
-				return none, sluice.NotSent(a.fault)
+				return sluice.NotSent(a.fault)
 			}
 			if stale(q.guard, time.Since(permitted)) {
-				return none, sluice.ErrStalePermit
+				return sluice.ErrStalePermit
 			}
 		}
-		return none, q.handle(ctx, a, payload)
+		return q.handle(ctx, a, payload)
 	})
-	return err
 }
 
-// handle calls the handler, and sets the outcomes that need no verdict.
+// handle calls the handler, and sets the outcome if it panics.
 func (q *Queue[T]) handle(ctx context.Context, a *attempt, payload T) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
@@ -125,22 +130,32 @@ func (q *Queue[T]) handle(ctx context.Context, a *attempt, payload T) (err error
 		}
 	}()
 	a.ran = true
-	err = q.config.Handle(context.WithValue(ctx, deliveryKey{}, Delivery{
+	return q.config.Handle(context.WithValue(ctx, deliveryKey{}, Delivery{
 		ID: a.job.ID, Attempt: a.job.Attempts, Call: a.job.call(), Enqueued: time.Unix(0, a.job.Enqueued),
 	}), payload)
-	if err == nil {
-		a.outcome = outcome{fate: handled}
-	} else if refusal := sluice.Refusal(err); refusal != nil && passes(refusal) {
-		a.outcome = postpone(&a.job, refusal.RetryAfter)
-		return sluice.Mark(err, sluice.Verdict{NotApplied: true}) // it is not for Classify, which judges the provider
-	}
-	return err
 }
 
-// passes reports whether time alone ends a refusal by another guard, such as that of
-// the handler's http.Client.
+// judge decides the outcome of a job whose handler has run, and failed.
+func (q *Queue[T]) judge(job *record, e *sluice.Error, interrupted bool) outcome {
+	if e.Verdict.UnknownOutcome {
+		return died(CauseUnknownOutcome, e.Err)
+	}
+	if refusal := sluice.Refusal(e.Err); refusal != nil && passes(refusal) {
+		if refusal.Reason == sluice.ReasonPaused { // an operator may end it at any moment
+			return postpone(job, min(refusal.RetryAfter, pausedDelay))
+		}
+		return postpone(job, refusal.RetryAfter)
+	}
+	return q.policy.afterError(job, e, interrupted)
+}
+
+// pausedDelay is how often a job is tried whose handler's call is paused, though its own Call is not.
+const pausedDelay = 30 * time.Second
+
+// passes reports whether time alone ends the refusal of a call that the handler made.
 func passes(refusal *sluice.Error) bool {
-	return errors.Is(refusal, sluice.ErrLimited) || errors.Is(refusal, sluice.ErrExhausted) || errors.Is(refusal, sluice.ErrBreakerOpen)
+	return errors.Is(refusal, sluice.ErrLimited) || errors.Is(refusal, sluice.ErrExhausted) ||
+		errors.Is(refusal, sluice.ErrBreakerOpen) || errors.Is(refusal, sluice.ErrPaused)
 }
 
 // panicked logs the stack. Only a deferred function calls it, with what it

@@ -24,16 +24,22 @@ func open(wire context.Context, resp *http.Response, hangUp context.CancelCauseF
 		hangUp(nil) // the body is now a connection: the caller's own, and writable
 		return a
 	}
-	if !streamed(resp.Header) {
-		patience := streamPatience
-		if resp.ContentLength > 0 {
-			patience = peek.Forever
-		}
-		a.body = peek.New(resp.Body, patience)
+	if a.body = peekable(resp); a.body != nil {
 		a.source = a.body
 	}
 	resp.Body = &endingBody{ReadCloser: a.source, end: func() { hangUp(nil) }}
 	return a
+}
+
+// peekable wraps the body of resp, or returns nil if that is a stream.
+func peekable(resp *http.Response) *peek.Body {
+	switch {
+	case streamed(resp.Header):
+		return nil
+	case resp.ContentLength > 0:
+		return peek.New(resp.Body, peek.Forever)
+	}
+	return peek.New(resp.Body, streamPatience)
 }
 
 // whole returns the body if all of it is at hand, within limit.

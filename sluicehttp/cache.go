@@ -180,13 +180,16 @@ func (c *cache) read(x *exchange, policy Policy) (*http.Response, error) {
 	if own != nil && e == loaded {
 		own.endWith(caller)
 		own.Header.Add(cacheStatus, e.missStatus())
+		x.withhold(own.Response, err)
 		return own.Response, nil
 	}
 	own.discard()
 	if e.private() {
 		return x.do()
 	}
-	return e.response(result, e == held.Value, e == loaded), nil
+	resp := e.response(result, e == held.Value, e == loaded)
+	x.withhold(resp, err)
+	return resp, nil
 }
 
 // get accepts an old reply only if the request, the route and the reply all do.

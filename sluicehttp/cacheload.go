@@ -64,6 +64,11 @@ func (c *cache) load(ctx context.Context, k key) (*entry, error) {
 	rd.hand(nil, nil)
 
 	x := &exchange{transport: c.transport, request: rd.request, call: c.callFor(k), keep: c.MaxReplyBytes, bodyTaken: true}
+	if c.transport.sign != nil { // the load's permit is for this request, and not for one that Sign makes
+		if err := c.transport.guard.Wait(ctx, x.call); err != nil {
+			return nil, err
+		}
+	}
 	held, _ := c.entries.Peek(k)
 	// On a POST, If-None-Match is a precondition and not a validator.
 	revalidating := held.Value.etag() != "" && rd.request.safe()

@@ -27,6 +27,8 @@ type exchange struct {
 	attempted func(*answer, sluice.Verdict)
 	bodyTaken bool
 	resigning bool // the last permit went stale in Sign
+	// withheld is the failure that the caller is given a response for, if any.
+	withheld *withheld
 }
 
 // slowSign is how long Sign may take before its permit counts as stale. The requests
@@ -81,6 +83,7 @@ func (x *exchange) do() (*http.Response, error) {
 	}
 	resp := last.Response
 	last = nil
+	x.withhold(resp, err)
 	return resp, nil
 }
 

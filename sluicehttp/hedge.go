@@ -50,6 +50,7 @@ func (x *exchange) doHedged() (*http.Response, error) {
 		return nil, err
 	}
 	kept = last
+	x.withhold(kept.Response, err)
 	return kept.Response, nil
 }
 

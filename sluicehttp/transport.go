@@ -62,7 +62,7 @@ func NewTransport(g *sluice.Guard, cfg Config) (*Transport, error) {
 // and the body can be replayed. When it stops, it returns the provider's last
 // response whole, whatever its status. If there is none, because the guard
 // refused the request, the network failed or the context ended, errors.As finds a
-// [*sluice.Error] in the error.
+// [*sluice.Error] in the error. [Provider.Check] gives the error of a response.
 //
 // The request counts at a Concurrent limit until its body is read to the end or closed,
 // or its context ends, unless the reply is a failure. A body that holds such a slot is
@@ -90,7 +90,10 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, withTimeout(err)
 	}
-	resp.Request = req
+	if resp.Request = req; x.withheld != nil {
+		resp.Request = req.WithContext(context.WithValue(req.Context(), withheldKey{}, x.withheld))
+		x.withheld.request = resp.Request
+	}
 	return resp, nil
 }
 

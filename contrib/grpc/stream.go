@@ -63,6 +63,9 @@ func StreamClientInterceptor(g *sluice.Guard, cfg Config) grpc.StreamClientInter
 			_, err = sluice.Do(ctx, g, call, func(attempt context.Context) (struct{}, error) {
 				return struct{}{}, s.start(attempt, open)
 			})
+			if s.ClientStream != nil && ctx.Err() == nil {
+				sluice.Withhold(ctx, err, false) // RecvMsg returns the server's own
+			}
 		}()
 
 		select {
@@ -121,6 +124,7 @@ func (s *stream) RecvMsg(m any) error {
 			s.reply <- nil
 		} else {
 			v := verdict(s.caller, err, s.Trailer())
+			v.NotApplied = v.NotApplied || v.Class == sluice.ClassThrottled && !v.NoRetry
 			v.NoRetry = true
 			s.reply <- sluice.Mark(err, v)
 		}

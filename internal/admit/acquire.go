@@ -83,6 +83,13 @@ func (l *Limiter) grantLocked(now meter.Now, r *Request) Permit {
 func (l *Limiter) chargeLocked(now meter.Now, r *Request, calls int64) {
 	l.route.key.admitted += uint64(calls)
 	l.stats.count(now.Mono, r, uint64(calls))
+	if l.payLocked(now, r, calls); r.repays != nil {
+		r.repays.uncountLocked(r)
+	}
+}
+
+// payLocked is chargeLocked without the counting.
+func (l *Limiter) payLocked(now meter.Now, r *Request, calls int64) {
 	var serial uint64
 	if r.Attempt {
 		serial = l.stats.Admitted

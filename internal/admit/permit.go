@@ -24,7 +24,8 @@ type origin struct {
 	key *key
 	// Tab is nil unless the permit is an attempt's, and some limit needs one.
 	Tab   *Tab
-	timed bool // see replyTimes
+	timed bool      // see replyTimes
+	from  *Transfer // nil unless the permit is an heir's
 }
 
 func (p Permit) at() meter.Now { return meter.Now{Mono: p.mono, Wall: p.wall} }
@@ -34,6 +35,8 @@ type grant struct {
 	Permit
 	Request
 	late bool // see Conclude
+	// These say that a Transfer has given up the permit's slots, and its charges.
+	vacated, spent bool
 }
 
 // Key names the app key that the call must use.
@@ -94,14 +97,25 @@ func (p Permit) Finish(r *Request, o *Outcome) Effects {
 	}
 	l.lock()
 	defer l.mu.Unlock()
-	now, g := l.clock.now(), &grant{Permit: p, Request: *r}
-	l.timeLocked(now, g, o)
-	l.slots.freed.Add(1)
-	if o.NotSent {
-		l.refundLocked(now, g)
+	return l.finishLocked(l.clock.now(), &grant{Permit: p, Request: *r}, o)
+}
+
+func (l *Limiter) finishLocked(now meter.Now, p *grant, o *Outcome) Effects {
+	if !p.vacated {
+		l.timeLocked(now, p, o)
+		l.slots.freed.Add(1)
 	}
-	l.answeredLocked(now, g, o)
-	effects := l.learnLocked(now, g, o) // first, so that whoever gets the room meets any pause
+	if p.spent { // on a call that may have been sent
+		o.NotSent, o.Refused = false, o.Refused && !p.vacated
+	} else {
+		l.answeredLocked(now, p, o)
+	}
+	if o.NotSent {
+		for _, c := range l.chargesLocked(now, p) {
+			l.refundChargeLocked(now, &c, c.requests)
+		}
+	}
+	effects := l.learnLocked(now, p, o) // first, so that whoever gets the room meets any pause
 	if p.Tab != nil {
 		p.Tab.finishLocked(now, o)
 	}
@@ -112,12 +126,17 @@ func (p Permit) Finish(r *Request, o *Outcome) Effects {
 	return effects
 }
 
+// leftSlotLocked tells the adaptive limit of a call's end, when that many of its slots have been freed already.
+func (l *Limiter) leftSlotLocked(now meter.Now, serial uint64, freed int) {
+	if adaptive := l.slots.adaptive; adaptive != nil {
+		adaptive.Ended(serial, l.stats.Admitted, now.Mono, l.slots.inUse()+freed)
+	}
+}
+
 // timeLocked learns from how long p's attempt took, and may change o.Health by it.
 func (l *Limiter) timeLocked(now meter.Now, p *grant, o *Outcome) {
 	adaptive := l.slots.adaptive
-	if adaptive != nil {
-		adaptive.Ended(p.serial, l.stats.Admitted, now.Mono, l.slots.inUse())
-	}
+	l.leftSlotLocked(now, p.serial, 0)
 	switch {
 	case o.TimedOut > 0:
 		l.stats.Timeouts++
@@ -184,14 +203,27 @@ func (l *Limiter) learnLocked(now meter.Now, p *grant, o *Outcome) Effects {
 	return e.Effects
 }
 
-// refundLocked gives back p's requests at each of its limits, and wakes those who wait there.
-func (l *Limiter) refundLocked(now meter.Now, p *grant) {
+// chargesLocked lists the requests that p was charged, and those that it took over.
+func (l *Limiter) chargesLocked(now meter.Now, p *grant) (charges []charge) {
+	if p.from != nil {
+		charges = append(charges, p.from.charges...)
+	}
 	for _, m := range p.key.limits {
-		if m.covers(p.Endpoint) && !m.tabbed() {
-			if g := l.meters.gateOf(now, m, p.Endpoint, p.Account); g != nil {
-				g.refund(now, p)
-				l.waiting.Poke(g)
-			}
+		if !m.covers(p.Endpoint) || m.tabbed() || p.from != nil && slices.Contains(p.from.covered, m) {
+			continue
 		}
+		if g := l.meters.gateOf(now, m, p.Endpoint, p.Account); g != nil {
+			charges = append(charges, charge{g, p.Permit, p.Cost[meter.Requests]})
+		}
+	}
+	return charges
+}
+
+// refundChargeLocked gives back that many of c's requests, and wakes those who wait for them.
+func (l *Limiter) refundChargeLocked(now meter.Now, c *charge, requests int64) {
+	if requests > 0 {
+		c.requests -= requests
+		c.gate.refund(now, &grant{Permit: c.permit, Request: Request{Cost: meter.Cost{meter.Requests: requests}}})
+		l.waiting.Poke(c.gate)
 	}
 }

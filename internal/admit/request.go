@@ -27,6 +27,8 @@ type Request struct {
 	hasty bool
 	// waited is how long the call has been in the line, over all its attempts.
 	waited time.Duration
+	// repays is the transfer whose charges the call pays again, if any.
+	repays *Transfer
 }
 
 // impatient reports whether r waits for nothing but the ledger.

@@ -23,6 +23,8 @@ type Tab struct {
 	// The limiter's lock guards these, and what is in the entries.
 	holders           int // the attempt and its holds; zero once closed
 	corrected, landed bool
+	// The tabs of a Transfer and its heir form a chain. They are one call's, so they are corrected together.
+	older, newer *Tab
 }
 
 // An entry is what a tab has open at one gate.
@@ -32,7 +34,10 @@ type entry struct {
 	first    int64 // the units before any correction
 	borrowed int64 // the part that loans paid, which cannot be given back
 	estimate meter.Estimate
+	closed   bool
 }
+
+func (e *entry) isSlot() bool { return e.gate.limit.quota.Kind == meter.Concurrent }
 
 // These find the innermost tab that is correctable, and the innermost of one limiter.
 type (
@@ -69,7 +74,7 @@ func (t *Tab) HasSlot() bool { return t.slot }
 // openTabLocked follows the charge of the route just found, and returns p with its tab.
 func (l *Limiter) openTabLocked(now meter.Now, p Permit) Permit {
 	t := &Tab{permit: p, holders: 1, correctable: l.meters.tabbed}
-	t.origin, t.permit.origin = origin{p.key, t, p.timed}, &t.origin
+	t.origin, t.permit.origin = origin{key: p.key, Tab: t, timed: p.timed}, &t.origin
 	for _, s := range l.route.steps {
 		if g := quotaOf(s.Gate); g != nil && (g.limit.tabbed() || g.Rule().ByReply) {
 			if t.entries == nil {
@@ -106,15 +111,15 @@ func (l *Limiter) Replied(attempt context.Context) {
 	l.dispatchLocked(now)
 }
 
+// landLocked lands the charges that t took over too.
 func (t *Tab) landLocked(now meter.Now, replied bool) {
-	if t.landed {
-		return
-	}
-	t.landed = true
-	for i := range t.entries {
-		if e := &t.entries[i]; e.gate.Trips() != nil {
-			e.gate.land(now, t.permit, e, replied)
-			t.Limiter().waiting.Poke(e.gate.inLine())
+	for tab := t; tab != nil && !tab.landed; tab = tab.older {
+		tab.landed = true
+		for i := range tab.entries {
+			if e := &tab.entries[i]; !e.closed && e.gate.Trips() != nil {
+				e.gate.land(now, t.permit, e, replied)
+				t.Limiter().waiting.Poke(e.gate.inLine())
+			}
 		}
 	}
 }
@@ -139,11 +144,13 @@ func (t *Tab) Resize(cost *meter.Cost, priority int) bool {
 	l.lock()
 	defer l.mu.Unlock()
 	now := l.nowLocked()
-	for i := range t.entries {
-		e := &t.entries[i]
-		m := e.gate.limit
-		if m.unit != meter.Requests && cost[m.unit] > e.units && !l.hasRoomLocked(now, e.gate, cost[m.unit]-e.units, priority) {
-			return false
+	for tab := t.first(); tab != nil; tab = tab.newer {
+		for i := range tab.entries {
+			e := &tab.entries[i]
+			m := e.gate.limit
+			if m.unit != meter.Requests && !e.closed && cost[m.unit] > e.units && !l.hasRoomLocked(now, e.gate, cost[m.unit]-e.units, priority) {
+				return false
+			}
 		}
 	}
 	t.amendLocked(now, cost)
@@ -178,8 +185,12 @@ func (t *Tab) finishLocked(now meter.Now, o *Outcome) {
 	if o.NotSent || o.Refused && !t.corrected {
 		t.amendLocked(now, &meter.Cost{})
 	}
-	for i := 0; o.Throttled && i < len(t.entries); i++ {
-		t.entries[i].gate.Trips().Throttled(now.Mono)
+	for tab := t; o.Throttled && tab != nil; tab = tab.older {
+		for i := range tab.entries {
+			if e := &tab.entries[i]; !e.closed {
+				e.gate.Trips().Throttled(now.Mono)
+			}
+		}
 	}
 	if t.landLocked(now, o.Replied); !o.Succeeded {
 		t.holders = 1
@@ -188,16 +199,23 @@ func (t *Tab) finishLocked(now meter.Now, o *Outcome) {
 }
 
 func (t *Tab) amendLocked(now meter.Now, actual *meter.Cost) {
-	l := t.Limiter()
-	for i := range t.entries {
-		e := &t.entries[i]
-		if m := e.gate.limit; m.unit != meter.Requests && actual[m.unit] != e.units && !m.removed && !l.closed {
-			estimateGate{e.gate}.correct(now, t.permit, e, actual[m.unit])
-			l.waiting.Poke(e.gate.inLine())
+	for tab := t.first(); tab != nil; tab = tab.newer {
+		for i := range tab.entries {
+			e := &tab.entries[i]
+			tab.amendEntryLocked(now, e, actual[e.gate.limit.unit])
 		}
 	}
 }
 
+func (t *Tab) amendEntryLocked(now meter.Now, e *entry, actual int64) {
+	l := t.Limiter()
+	if m := e.gate.limit; m.unit != meter.Requests && actual != e.units && !e.closed && !m.removed && !l.closed {
+		estimateGate{e.gate}.correct(now, t.permit, e, actual)
+		l.waiting.Poke(e.gate.inLine())
+	}
+}
+
+// releaseLocked ends one hold. The last frees t's slots, and the last of a chain closes its estimates.
 func (t *Tab) releaseLocked(now meter.Now) {
 	if t.holders == 0 {
 		return
@@ -205,16 +223,59 @@ func (t *Tab) releaseLocked(now meter.Now) {
 	if t.holders--; t.holders > 0 {
 		return
 	}
+	held := false
+	for tab := t.first(); tab != nil; tab = tab.newer {
+		held = held || tab.holders > 0
+	}
 	l, unwanted := t.Limiter(), false
-	for i := range t.entries {
-		e := &t.entries[i]
-		g := e.gate
-		if g.close(now, t.permit, e); g.limit.tabbed() {
-			unwanted = unwanted || g.limit.name.Key != "" && !l.waiting.Knows(g.inLine())
-			l.waiting.Poke(g.inLine())
+	for tab := t.first(); tab != nil; tab = tab.newer {
+		for i := range tab.entries {
+			e := &tab.entries[i]
+			if e.closed || held && (tab != t || !e.isSlot()) {
+				continue
+			}
+			g := e.gate
+			if g.close(now, tab.permit, e); g.limit.tabbed() {
+				unwanted = unwanted || g.limit.name.Key != "" && !l.waiting.Knows(g.inLine())
+				l.waiting.Poke(g.inLine())
+			}
 		}
 	}
 	if unwanted {
 		l.offerKeyLocked(now, t.permit.key)
 	}
+}
+
+// first returns the oldest tab of t's chain. T may be nil.
+func (t *Tab) first() *Tab {
+	for t != nil && t.older != nil {
+		t = t.older
+	}
+	return t
+}
+
+// follow chains t to the tab of the attempt whose heir it is, which may be nil.
+func (t *Tab) follow(outer *Tab) {
+	if outer != nil {
+		t.older, outer.newer = outer, t
+	}
+}
+
+// withdrawLocked gives back those entries of t's chain as if they had never been opened,
+// and returns their gates. T may be nil.
+func (t *Tab) withdrawLocked(now meter.Now, which func(*entry) bool) (gates []*quotaGate) {
+	for tab := t.first(); tab != nil; tab = tab.newer {
+		for i := range tab.entries {
+			if e := &tab.entries[i]; !e.closed && which(e) {
+				tab.amendEntryLocked(now, e, 0)
+				if !tab.landed && e.gate.Trips() != nil {
+					e.gate.land(now, tab.permit, e, false)
+				}
+				e.gate.unlist(e)
+				t.Limiter().waiting.Poke(e.gate.inLine())
+				gates = append(gates, e.gate)
+			}
+		}
+	}
+	return gates
 }

@@ -60,17 +60,23 @@ func (g *quotaGate) land(now meter.Now, p Permit, e *entry, replied bool) {
 // close counts e as spent only now, since a counter must not fall.
 func (g *quotaGate) close(now meter.Now, p Permit, e *entry) {
 	m := g.limit
-	g.tabs--
-	g.Close(&e.estimate)
+	g.unlist(e)
 	if g.Weigh(e.first, e.units); !m.tabbed() {
 		return
 	}
-	g.addOpen(-e.units)
 	m.usage.spent.Add(now.Mono, uint64(e.units))
 	m.usage.wasted += uint64(max(0, e.borrowed-e.units))
 	held := now.Mono - p.mono
 	m.usualHold = cmp.Or(m.usualHold, held)
 	m.usualHold += (held - m.usualHold) / 8
+}
+
+// unlist undoes open.
+func (g *quotaGate) unlist(e *entry) {
+	g.tabs, e.closed = g.tabs-1, true
+	if g.Close(&e.estimate); g.limit.tabbed() {
+		g.addOpen(-e.units)
+	}
 }
 
 func (g *quotaGate) addOpen(units int64) {

@@ -1,0 +1,126 @@
+package sluice
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/breaker"
+)
+
+// Delegate is [Do] for a function that leaves the sending to guarded calls of its own, made
+// with the context that it is given. A queue's handler and a cache's load run this way.
+//
+// The first such call on g runs on the attempt's permit, and pays only the limits that call did
+// not. It waits for those as a Call with a MaxWait of firstWait would. Later calls pay their own
+// way. All take from call the endpoint, account and priority that they leave out.
+//
+// Calls on any guard are not retried while fn can be run again without repeating another of
+// them, and their verdicts hold for the attempt: see [Withhold] and [Verdict.UnknownOutcome].
+// The attempt itself is never hedged.
+func (g *Guard) Delegate(ctx context.Context, call Call, firstWait time.Duration, fn func(context.Context) error) error {
+	call.Priority = priorityIn(ctx, call.Priority)
+	x := execution{delegates: true}
+	x.begin(ctx, g, &call)
+	x.enter()
+	_, err := run(&x, func(ctx context.Context) (struct{}, error) {
+		x.delegation.firstWait = firstWait
+		return struct{}{}, x.delegation.conclude(fn(ctx))
+	})
+	return x.exit(err)
+}
+
+// A delegation is an attempt whose function may make guarded calls. It offers them its
+// permit, and follows how they end. It is also the attempt's context.
+type delegation struct {
+	context.Context
+	guard     *Guard
+	call      Call
+	firstWait time.Duration
+	transfer  *admit.Transfer
+	outer     *delegation // the one that its own call was made in, if any
+
+	mu sync.Mutex // guards the rest, and the setbacks
+	upshot
+}
+
+type delegationKey struct{}
+
+// delegating spares the calls of a program that never delegates a search of their contexts.
+var delegating atomic.Bool
+
+func delegationIn(ctx context.Context) *delegation {
+	if !delegating.Load() {
+		return nil
+	}
+	d, _ := ctx.Value(delegationKey{}).(*delegation)
+	return d
+}
+
+// undelegated returns a context for work that no attempt is waiting for.
+func undelegated(ctx context.Context) context.Context {
+	if delegationIn(ctx) == nil {
+		return ctx
+	}
+	return context.WithValue(ctx, delegationKey{}, (*delegation)(nil))
+}
+
+// Value implements context.Context.
+func (d *delegation) Value(key any) any {
+	if key == (delegationKey{}) {
+		return d
+	}
+	return d.Context.Value(key)
+}
+
+// on returns the innermost delegation that holds a permit of g, or nil. D may be nil.
+func (d *delegation) on(g *Guard) *delegation {
+	for d != nil && d.guard != g {
+		d = d.outer
+	}
+	return d
+}
+
+// delegate returns the context of x's attempt, whose permit it offers.
+func (x *execution) delegate(ctx context.Context) context.Context {
+	if !delegating.Load() {
+		delegating.Store(true)
+	}
+	x.delegation = &delegation{Context: ctx, guard: x.guard, call: x.call, transfer: admit.NewTransfer(x.permit, &x.request), outer: x.within}
+	return x.delegation
+}
+
+// inherit fills in what a call on g leaves out, if it is made within a delegation of g's.
+func (c *Call) inherit(ctx context.Context, g *Guard) {
+	if d := delegationIn(ctx).on(g); d != nil {
+		c.Endpoint, c.Account = cmp.Or(c.Endpoint, d.call.Endpoint), cmp.Or(c.Account, d.call.Account)
+		c.Priority = priorityIn(ctx, cmp.Or(c.Priority, d.call.Priority))
+	}
+}
+
+// acquireWithin is the limiter's Acquire for a call that is made within a delegation.
+func (x *execution) acquireWithin(why *admit.Refusal) (p admit.Permit, ok bool) {
+	d := x.within.on(x.guard)
+	if d == nil {
+		return x.guard.limiter.Acquire(x.ctx, &x.request, why)
+	}
+	if d.firstWait != 0 && x.call.MaxWait == 0 && x.load == nil && x.repeatable() {
+		x.request.MaxWait = d.firstWait
+	}
+	p, ok, heir := d.transfer.Acquire(x.ctx, &x.request, why)
+	x.heir = x.heir || heir
+	return p, ok
+}
+
+// finish ends the attempt's permit, or what is left of it.
+func (d *delegation) finish(o *admit.Outcome) admit.Effects {
+	d.mu.Lock()
+	if d.over = true; o.Succeeded && d.told != 0 && !d.succeeded { // the function has dealt with a failure
+		o.Health = breaker.Neutral
+	}
+	d.mu.Unlock()
+	return d.transfer.Finish(o)
+}

@@ -1,0 +1,255 @@
+package sluice
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/sluice/sluice/internal/admit"
+)
+
+// Withhold is for an adapter that answers a failed call with something other than its error, as
+// an HTTP transport does with the last response. Give it the call's context and error. Outside
+// [Guard.Delegate], a handler or a load, it does nothing.
+//
+// If err is worth a retry, the attempt then fails with it even if its function returns nil, unless
+// a later call succeeds or the function is told after all: call reveal then. Disguised says that
+// the answer looks like a success. Then err stands whatever the function returns, and until
+// reveal its later calls are refused, since they would have to be repeated.
+func Withhold(ctx context.Context, err error, disguised bool) (reveal func()) {
+	var e *Error
+	d := delegationIn(ctx)
+	if d == nil || !errors.As(err, &e) {
+		return func() {}
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s := &setback{Error: e, after: d.begun, withheld: true, disguised: disguised}
+	if d.last = s; s.passing() {
+		d.withheld = append(d.withheld[max(0, len(d.withheld)+1-maxWithheld):], s)
+	}
+	return func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		s.withheld = false
+	}
+}
+
+// maxWithheld bounds the withheld failures that an attempt remembers. It keeps the latest.
+const maxWithheld = 64
+
+// An upshot is what the calls of one attempt have come to.
+type upshot struct {
+	over           bool
+	begun, running int
+	// unsure counts the NonIdempotent calls that are running, or whose outcome is unknown.
+	unsure           int
+	succeeded, wrote bool       // wrote is for a NonIdempotent call
+	last             *setback   // nil once a later call has succeeded
+	withheld         []*setback // those that are worth a retry, likewise unless disguised
+	cause            *setback   // what the attempt failed with, whatever its function returned
+	// told has a bit for each Class that the attempt's guard has learned from, and lesson is the latest.
+	told   uint8
+	lesson *failure
+}
+
+// A setback is a call that failed within a delegation.
+type setback struct {
+	*Error
+	after               int // the number of calls that had begun by then
+	withheld, disguised bool
+	// vital says that it ran on the attempt's permit, so that it is what the attempt was for.
+	vital bool
+}
+
+// passing reports whether the call may go better another time.
+func (s *setback) passing() bool {
+	return s.Verdict.Class != ClassPermanent && s.Verdict.Class != ClassNotFound
+}
+
+// turnedAway reports whether the guard or the provider asked for the call to come later.
+func (s *setback) turnedAway() bool {
+	return s.Verdict.Class == ClassThrottled || s.Verdict.Class == ClassExhausted || s.Attempts == 0 && s.Reason != ReasonCanceled
+}
+
+// repeatable reports whether the delegation around x can try again, and repeat no other call by that.
+func (x *execution) repeatable() bool {
+	d := x.within
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return !d.over && !d.succeeded && d.running <= min(x.number, 1)
+}
+
+// barred returns the refusal of a call that follows a disguised failure, or nil.
+func (d *delegation) barred() *Error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, s := range d.withheld {
+		if s.withheld && s.disguised && !d.over {
+			return &Error{Reason: s.Reason, Scope: s.Scope, RetryAfter: s.RetryAfter, cause: errBarred}
+		}
+	}
+	return nil
+}
+
+var errBarred = errors.New("an earlier call of this attempt has failed, unnoticed")
+
+// enter tells the delegation around x, if any, that x begins. Exit must follow.
+func (x *execution) enter() {
+	if d := x.within; d != nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.begun, d.running = d.begun+1, d.running+1
+		if x.number = d.begun; x.call.NonIdempotent {
+			d.unsure++
+		}
+	}
+}
+
+// exit takes the error of x's call, which may be nil, and returns it.
+func (x *execution) exit(e *Error) error {
+	if x.within != nil {
+		x.within.ended(x, e)
+	}
+	if e == nil {
+		return nil
+	}
+	if !x.heir { // which is one call with the attempt that it ran in
+		x.guard.countError(e)
+	}
+	return e
+}
+
+func (d *delegation) ended(x *execution, e *Error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.running--; x.call.NonIdempotent && (e == nil || !e.mayHaveApplied()) {
+		d.unsure--
+	}
+	if e == nil {
+		d.succeeded, d.wrote = true, d.wrote || x.call.NonIdempotent
+		if d.last != nil && d.last.after < x.number {
+			d.last = nil
+		}
+		d.withheld = slices.DeleteFunc(d.withheld, func(s *setback) bool { return s.after < x.number && !s.disguised })
+		return
+	}
+	// Whoever delegates in turn, as a queue does, has kept the work that was turned away.
+	d.last = &setback{Error: e, after: d.begun, vital: x.heir && !x.delegates}
+	if x.guard == d.guard {
+		d.told, d.lesson = d.told|1<<e.Verdict.Class, x.failed
+	}
+}
+
+// missed takes the error of a read whose load, on g, has failed.
+func (d *delegation) missed(g *Guard, e *Error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if g == d.guard {
+		d.told |= 1 << e.Verdict.Class
+	}
+}
+
+// mayHaveApplied reports whether the provider may have acted on the call's last attempt.
+func (e *Error) mayHaveApplied() bool {
+	v := e.Verdict
+	return e.Attempts > 0 && !v.NotApplied && (v.Class == ClassTransient || v.Class == ClassThrottled && v.NoRetry)
+}
+
+// conclude takes what the attempt's function returned, and returns the error of the attempt.
+func (d *delegation) conclude(err error) error {
+	unjudged := !judged(err) // which runs the user's methods
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, s := range d.withheld {
+		if s.withheld && (s.disguised || err == nil) && (d.cause == nil || graver(s.Verdict, d.cause.Verdict)) {
+			d.cause = s
+		}
+	}
+	if d.cause == nil && d.lostLocked() && unjudged {
+		d.cause = d.last
+	}
+	if d.cause != nil {
+		return d.cause.Error
+	}
+	return err
+}
+
+// judged reports whether err has a class of its own.
+func judged(err error) bool {
+	var marked *markedError
+	return errors.As(err, &marked) || errors.Is(err, ErrNotFound) || errors.Is(err, ErrUnauthorized)
+}
+
+// lostLocked reports whether the attempt's own call was turned away, and no other has made up for it.
+func (d *delegation) lostLocked() bool {
+	return d.last != nil && d.last.vital && d.last.turnedAway() && !d.succeeded
+}
+
+// verdict is verdictOn for the error of the attempt, with what its calls have shown.
+func (d *delegation) verdict(err error, classify func(error) Verdict) Verdict {
+	d.mu.Lock()
+	u := d.upshot
+	// The failure that err presumably stands for, as when an SDK has made its own error of a response.
+	behind := u.last
+	if behind != nil && !behind.withheld {
+		behind = nil
+	}
+	d.mu.Unlock()
+
+	v := verdictOn(err, func(err error) (v Verdict) {
+		if Refusal(err) != nil { // it is not for Classify, which judges the provider
+			return Verdict{NotApplied: true}
+		}
+		if behind == nil && u.last != nil && errors.Is(err, u.last.Error) {
+			behind = u.last
+		}
+		if classify != nil && (behind == nil || !behind.turnedAway()) {
+			v = classify(err)
+		}
+		if behind != nil && v == (Verdict{}) {
+			v = behind.verdict()
+		}
+		return v
+	})
+	if u.cause != nil {
+		v = u.cause.verdict()
+	}
+	// A call that may not be repeated cannot be, once a part of it has taken effect.
+	partial := u.wrote && d.call.NonIdempotent && v.Class != ClassPermanent && v.Class != ClassNotFound
+	v.UnknownOutcome = v.UnknownOutcome || u.unsure > 0 || partial
+	return v
+}
+
+// verdict is that of s, for the attempt that it was made in.
+func (s *setback) verdict() Verdict {
+	v := s.Verdict
+	if v.NoRetry = false; s.Attempts == 0 { // NoRetry ended only that call
+		v.NotApplied = true
+	}
+	return v
+}
+
+// adopt completes the failure of the attempt from those of its calls, and keeps
+// the guard from learning a second time what one of them has told it.
+func (d *delegation) adopt(e *Error, o *admit.Outcome) (otherKey bool) {
+	d.mu.Lock()
+	u := d.upshot
+	d.mu.Unlock()
+	if s := cmp.Or(u.cause, u.last); s != nil && s.Verdict.Class == e.Verdict.Class && e.Reason != ReasonCanceled {
+		e.RetryAfter = max(e.RetryAfter, s.RetryAfter)
+	}
+	if r := Refusal(e.Err); r != nil && u.told != 0 && e.Reason == ReasonFailed {
+		e.Reason, e.Limit, e.Scope, e.NoSlot = r.Reason, r.Limit, r.Scope, r.NoSlot
+	}
+	if class := e.Verdict.Class; u.told&(1<<class) == 0 && (u.told == 0 || class != ClassTransient) {
+		return false
+	}
+	*o = admit.Outcome{Refused: o.Refused}
+	if f := u.lesson; f != nil {
+		o.Throttles, o.Window, otherKey = f.outcome.Throttles, f.outcome.Window, f.effects.OtherKey
+	}
+	return otherKey
+}
+
