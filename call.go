@@ -92,7 +92,8 @@ func (u *Units) describe(c *meter.Cost) {
 // a limit into debt, which later calls wait out. Without a correction, an attempt that the
 // provider refused or that never left costs no units, and any other costs its estimate.
 //
-// Correct does nothing outside an attempt, or once the attempt's [Permit] has ended. Where
+// Correct does nothing outside an attempt, or once the attempt's [Permit] has ended. In a
+// delegated attempt it also corrects the call that has taken over the permit. Where
 // attempts nest, it reaches the innermost whose guard has a limit on tokens or points, or a
 // Concurrent one.
 func Correct(ctx context.Context, actual Units) { correct(admit.TabIn(ctx), actual) }

@@ -96,7 +96,8 @@ func (g *Guard) shutDown() error {
 
 // Do runs fn when the limits and the breaker allow, and retries it as its errors
 // deserve. Every attempt pays quota. The error, if any, is an [*Error]. A panic
-// in fn passes to the caller and leaves the guard in order.
+// in fn passes to the caller and leaves the guard in order. If fn itself makes
+// calls through g, use [Guard.Delegate].
 func Do[T any](ctx context.Context, g *Guard, call Call, fn func(context.Context) (T, error)) (T, error) {
 	call.Priority = priorityIn(ctx, call.Priority)
 	var x execution

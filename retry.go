@@ -102,9 +102,11 @@ func (x *execution) planRetry(f *failure) (delay time.Duration, again bool) {
 		return 0, false
 	case x.delegates && v.Class == ClassTransient && f.Reason != ReasonFailed: // this guard has refused the function's call
 		return 0, false
+	case x.within != nil && x.repeatable(): // the attempt around it does the retrying
+		return 0, false
 	case f.effects.OtherKey && v.Class != ClassTransient:
 		return 0, true
-	case v.Class != ClassTransient && v.Class != ClassThrottled, x.within != nil && x.repeatable():
+	case v.Class != ClassTransient && v.Class != ClassThrottled:
 		return 0, false
 	}
 

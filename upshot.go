@@ -252,4 +252,3 @@ func (d *delegation) adopt(e *Error, o *admit.Outcome) (otherKey bool) {
 	}
 	return otherKey
 }
-
