@@ -10,7 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/cache/loader"
 	"github.com/sluice/sluice/internal/cache/table"
@@ -135,7 +134,7 @@ func (b *batchCall[K, V]) conclude(rest func() *Error) {
 
 // crashed reports a panic or Goexit, which is not retried and says nothing of the provider.
 func (b *batchCall[K, V]) crashed(crash error) *Error {
-	b.x.finish(&admit.Outcome{})
+	b.x.abandon()
 	b.last, crash = fetched[K, V]{}, fmt.Errorf("cache %q: %w", b.name(), crash)
 	b.guard.fault(crash)
 	return &Error{Reason: ReasonFailed, Attempts: b.attempts, Err: crash}

@@ -93,6 +93,13 @@ func (x *execution) delegate(ctx context.Context) context.Context {
 	return x.delegation
 }
 
+// findDelegation notes the delegation that x is made in, if any.
+func (x *execution) findDelegation() {
+	if x.within = delegationIn(x.ctx); x.within != nil && !x.delegates {
+		x.call.inherit(x.ctx, x.guard)
+	}
+}
+
 // inherit fills in what a call on g leaves out, if it is made within a delegation of g's.
 func (c *Call) inherit(ctx context.Context, g *Guard) {
 	if d := delegationIn(ctx).on(g); d != nil {
@@ -101,18 +108,25 @@ func (c *Call) inherit(ctx context.Context, g *Guard) {
 	}
 }
 
-// acquireWithin is the limiter's Acquire for a call that is made within a delegation.
-func (x *execution) acquireWithin(why *admit.Refusal) (p admit.Permit, ok bool) {
+// acquireWithin asks for the permit of a call that is made within a delegation.
+// It returns an error only if the call may not even ask.
+func (x *execution) acquireWithin(why *admit.Refusal) *Error {
+	if barred := x.within.barred(); barred != nil && x.load == nil && !x.request.Repeat {
+		x.guard.limiter.CountCall()
+		return barred
+	}
 	d := x.within.on(x.guard)
 	if d == nil {
-		return x.guard.limiter.Acquire(x.ctx, &x.request, why)
+		x.permit, x.holding = x.guard.limiter.Acquire(x.ctx, &x.request, why)
+		return nil
 	}
 	if d.firstWait != 0 && x.call.MaxWait == 0 && x.load == nil && x.repeatable() {
 		x.request.MaxWait = d.firstWait
 	}
-	p, ok, heir := d.transfer.Acquire(x.ctx, &x.request, why)
+	var heir bool
+	x.permit, x.holding, heir = d.transfer.Acquire(x.ctx, &x.request, why)
 	x.heir = x.heir || heir
-	return p, ok
+	return nil
 }
 
 // finish ends the attempt's permit, or what is left of it.

@@ -130,16 +130,14 @@ func run[T any](x *execution, fn func(context.Context) (T, error)) (none T, _ *E
 
 // attempt runs fn under x's permit, and finishes the permit however fn ends.
 func attempt[T any](x *execution, fn func(context.Context) (T, error)) (value T, _ *failure) {
-	defer x.finish(&admit.Outcome{}) // in case fn or Classify panics
+	defer x.abandon() // in case fn or Classify panics
 	ctx := x.ctx
 	if x.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, x.timeout)
 		defer cancel()
 	}
-	if ctx = x.withPermit(ctx); x.delegates {
-		ctx = x.delegate(ctx)
-	}
+	ctx = x.withPermit(ctx)
 	var err error
 	if x.guard.hedging == nil {
 		value, err = fn(ctx)
@@ -161,12 +159,22 @@ func (x *execution) withPermit(ctx context.Context) context.Context {
 	if tab := x.permit.Tab; tab != nil {
 		ctx = tab.Attach(ctx)
 	}
+	if x.delegates {
+		ctx = x.delegate(ctx)
+	}
 	return ctx
 }
 
 // succeed finishes the permit of an attempt that returned no error. Its holds stand only if its result is used.
 func (x *execution) succeed(used bool) {
-	if effects := x.finish(&admit.Outcome{Succeeded: used, Replied: true, Health: breaker.Success}); effects.BreakerChanged {
+	o := admit.Outcome{Succeeded: used, Replied: true, Health: breaker.Success}
+	var effects admit.Effects
+	if x.holding = false; x.delegates { // not by finish, whose copy of the effects a plain call would feel
+		effects = x.delegation.finish(&o)
+	} else {
+		effects = x.permit.Finish(&x.request, &o)
+	}
+	if effects.BreakerChanged {
 		x.emitBreaker(x.permit.Key(), effects)
 	}
 }
@@ -180,15 +188,15 @@ type execution struct {
 	timeout time.Duration // of each attempt
 	load    loadObserver  // nil unless the call is a cache's
 
-	delegates  bool        // its function may make guarded calls
-	delegation *delegation // then that of the latest attempt
-	within     *delegation // nil unless the call is made by such a function
-	number     int         // among the calls of that, if it is counted
-	heir       bool        // it has taken over a delegation's permit
-
 	request admit.Request
 	permit  admit.Permit
 	holding bool // the permit is yet to be finished
+
+	delegates  bool        // its function may make guarded calls
+	heir       bool        // it has taken over the permit of such a function
+	number     int32       // among the calls within, if it is counted there
+	delegation *delegation // of the latest attempt, if it delegates
+	within     *delegation // the one that the call is made in, if any
 
 	failed                       *failure      // the latest attempt
 	hedges                       int           // sent since then
@@ -199,8 +207,8 @@ type execution struct {
 
 func (x *execution) begin(ctx context.Context, g *Guard, call *Call) {
 	x.guard, x.ctx, x.call, x.timeout = g, ctx, *call, g.config.Retry.Timeout
-	if x.within = delegationIn(ctx); x.within != nil && !x.delegates {
-		x.call.inherit(ctx, g)
+	if delegating.Load() {
+		x.findDelegation()
 	}
 	x.call.describe(&x.request)
 	x.request.MaxWait = cmp.Or(call.MaxWait, g.config.MaxWait)
@@ -225,11 +233,8 @@ func (x *execution) acquire() *Error {
 	var why admit.Refusal
 	if x.within == nil {
 		x.permit, x.holding = g.limiter.Acquire(x.ctx, &x.request, &why)
-	} else if barred := x.within.barred(); barred != nil && x.load == nil && !x.request.Repeat {
-		g.limiter.CountCall()
+	} else if barred := x.acquireWithin(&why); barred != nil {
 		return barred
-	} else {
-		x.permit, x.holding = x.acquireWithin(&why)
 	}
 	if x.holding {
 		return nil
@@ -240,11 +245,15 @@ func (x *execution) acquire() *Error {
 	return refusalError(x.ctx, &why)
 }
 
-// finish ends the permit, unless that is done.
-func (x *execution) finish(o *admit.Outcome) (effects admit.Effects) {
-	if !x.holding {
-		return effects
+// abandon ends a permit that has no outcome, unless that is done.
+func (x *execution) abandon() {
+	if x.holding {
+		x.finish(&admit.Outcome{})
 	}
+}
+
+// finish ends the permit, which x must hold.
+func (x *execution) finish(o *admit.Outcome) admit.Effects {
 	if x.holding = false; x.delegates {
 		return x.delegation.finish(o)
 	}

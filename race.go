@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/callback"
 	"github.com/sluice/sluice/internal/layered"
 )
@@ -209,7 +208,7 @@ func (x *execution) withRival(f *failure) *failure {
 
 // lose finishes the permit of a leg that has been cancelled, once it ends.
 func (l *leg[T]) lose(x *execution) {
-	defer x.finish(&admit.Outcome{})
+	defer x.abandon()
 	<-l.done
 	x.ctx = l.ctx
 	x.guard.fault(callback.Contain("a hedged attempt that had lost", func() error {

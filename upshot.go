@@ -25,7 +25,7 @@ func Withhold(ctx context.Context, err error, disguised bool) (reveal func()) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	s := &setback{Error: e, after: d.begun, withheld: true, disguised: disguised}
+	s := &setback{err: e, after: d.begun, withheld: true, disguised: disguised}
 	if d.last = s; s.passing() {
 		d.withheld = append(d.withheld[max(0, len(d.withheld)+1-maxWithheld):], s)
 	}
@@ -42,7 +42,7 @@ const maxWithheld = 64
 // An upshot is what the calls of one attempt have come to.
 type upshot struct {
 	over           bool
-	begun, running int
+	begun, running int32
 	// unsure counts the NonIdempotent calls that are running, or whose outcome is unknown.
 	unsure           int
 	succeeded, wrote bool       // wrote is for a NonIdempotent call
@@ -56,8 +56,8 @@ type upshot struct {
 
 // A setback is a call that failed within a delegation.
 type setback struct {
-	*Error
-	after               int // the number of calls that had begun by then
+	err                 *Error
+	after               int32 // the number of calls that had begun by then
 	withheld, disguised bool
 	// vital says that it ran on the attempt's permit, so that it is what the attempt was for.
 	vital bool
@@ -65,12 +65,12 @@ type setback struct {
 
 // passing reports whether the call may go better another time.
 func (s *setback) passing() bool {
-	return s.Verdict.Class != ClassPermanent && s.Verdict.Class != ClassNotFound
+	return s.err.Verdict.Class != ClassPermanent && s.err.Verdict.Class != ClassNotFound
 }
 
 // turnedAway reports whether the guard or the provider asked for the call to come later.
 func (s *setback) turnedAway() bool {
-	return s.Verdict.Class == ClassThrottled || s.Verdict.Class == ClassExhausted || s.Attempts == 0 && s.Reason != ReasonCanceled
+	return s.err.Verdict.Class == ClassThrottled || s.err.Verdict.Class == ClassExhausted || s.err.Attempts == 0 && s.err.Reason != ReasonCanceled
 }
 
 // repeatable reports whether the delegation around x can try again, and repeat no other call by that.
@@ -87,7 +87,7 @@ func (d *delegation) barred() *Error {
 	defer d.mu.Unlock()
 	for _, s := range d.withheld {
 		if s.withheld && s.disguised && !d.over {
-			return &Error{Reason: s.Reason, Scope: s.Scope, RetryAfter: s.RetryAfter, cause: errBarred}
+			return &Error{Reason: s.err.Reason, Scope: s.err.Scope, RetryAfter: s.err.RetryAfter, cause: errBarred}
 		}
 	}
 	return nil
@@ -136,7 +136,7 @@ func (d *delegation) ended(x *execution, e *Error) {
 		return
 	}
 	// Whoever delegates in turn, as a queue does, has kept the work that was turned away.
-	d.last = &setback{Error: e, after: d.begun, vital: x.heir && !x.delegates}
+	d.last = &setback{err: e, after: d.begun, vital: x.heir && !x.delegates}
 	if x.guard == d.guard {
 		d.told, d.lesson = d.told|1<<e.Verdict.Class, x.failed
 	}
@@ -163,7 +163,7 @@ func (d *delegation) conclude(err error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, s := range d.withheld {
-		if s.withheld && (s.disguised || err == nil) && (d.cause == nil || graver(s.Verdict, d.cause.Verdict)) {
+		if s.withheld && (s.disguised || err == nil) && (d.cause == nil || graver(s.err.Verdict, d.cause.err.Verdict)) {
 			d.cause = s
 		}
 	}
@@ -171,7 +171,7 @@ func (d *delegation) conclude(err error) error {
 		d.cause = d.last
 	}
 	if d.cause != nil {
-		return d.cause.Error
+		return d.cause.err
 	}
 	return err
 }
@@ -202,7 +202,7 @@ func (d *delegation) verdict(err error, classify func(error) Verdict) Verdict {
 		if Refusal(err) != nil { // it is not for Classify, which judges the provider
 			return Verdict{NotApplied: true}
 		}
-		if behind == nil && u.last != nil && errors.Is(err, u.last.Error) {
+		if behind == nil && u.last != nil && errors.Is(err, u.last.err) {
 			behind = u.last
 		}
 		if classify != nil && (behind == nil || !behind.turnedAway()) {
@@ -224,8 +224,8 @@ func (d *delegation) verdict(err error, classify func(error) Verdict) Verdict {
 
 // verdict is that of s, for the attempt that it was made in.
 func (s *setback) verdict() Verdict {
-	v := s.Verdict
-	if v.NoRetry = false; s.Attempts == 0 { // NoRetry ended only that call
+	v := s.err.Verdict
+	if v.NoRetry = false; s.err.Attempts == 0 { // NoRetry ended only that call
 		v.NotApplied = true
 	}
 	return v
@@ -237,8 +237,8 @@ func (d *delegation) adopt(e *Error, o *admit.Outcome) (otherKey bool) {
 	d.mu.Lock()
 	u := d.upshot
 	d.mu.Unlock()
-	if s := cmp.Or(u.cause, u.last); s != nil && s.Verdict.Class == e.Verdict.Class && e.Reason != ReasonCanceled {
-		e.RetryAfter = max(e.RetryAfter, s.RetryAfter)
+	if s := cmp.Or(u.cause, u.last); s != nil && s.err.Verdict.Class == e.Verdict.Class && e.Reason != ReasonCanceled {
+		e.RetryAfter = max(e.RetryAfter, s.err.RetryAfter)
 	}
 	if r := Refusal(e.Err); r != nil && u.told != 0 && e.Reason == ReasonFailed {
 		e.Reason, e.Limit, e.Scope, e.NoSlot = r.Reason, r.Limit, r.Scope, r.NoSlot

@@ -79,11 +79,11 @@ func TestFurtherCallsPayAndNeverWaitForTheirOwnAttempt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGuard(t, sluice.Config{MaxInFlight: 1, Limits: []sluice.Limit{dayLimit, slotLimit}})
 		var open atomic.Int32
-		slow := func(context.Context) error {
+		slow := func(ctx context.Context) error {
 			assert.EqualValues(t, 1, open.Add(1))
 			time.Sleep(time.Second)
 			open.Add(-1)
-			return nil
+			return ctx.Err()
 		}
 		var attempts sync.WaitGroup
 		for range 3 {

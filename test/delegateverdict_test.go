@@ -150,7 +150,7 @@ func TestALoadMayMakeAGuardedCall(t *testing.T) {
 					body = "teapot"
 					return nil
 				}), true)
-				return body, nil
+				return body, ctx.Err()
 			}
 			config := sluice.CacheConfig[int, string]{TTL: time.Hour, Load: load}
 			if batched {
