@@ -3,9 +3,11 @@ package queue
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
+	"iter"
 	"log/slog"
 	"math"
 	"slices"
@@ -13,7 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/groupcommit"
 )
 
@@ -24,15 +25,17 @@ const never = math.MaxInt64
 // A backlog is the jobs in the Store, and the little that is kept in memory to
 // find the next one. It is safe for concurrent use.
 type backlog struct {
-	name     string
-	store    sluice.Store
-	spaces   spaces
-	owner    []byte // tells this backlog from another on the same spaces
-	maxJobs  int
-	maxBytes int64
-	log      *slog.Logger
-	commits  groupcommit.Group[*operation]
-	changed  chan struct{} // wakes Run
+	name        string
+	store       *journal
+	inMemory    bool
+	spaces      spaces
+	owner       []byte // tells this backlog from another on the same spaces
+	maxJobs     int
+	maxBytes    int64
+	maxArrivals int64
+	log         *slog.Logger
+	commits     groupcommit.Group[*operation]
+	changed     chan struct{} // wakes Run
 
 	mu         sync.Mutex
 	summary    summary // as committed; its maps are replaced, never changed
@@ -42,18 +45,28 @@ type backlog struct {
 	unresolved []resolution  // outcomes that the Store refused; at most one for each running job
 	unwritable bool
 	unreadable bool
+	stopped    map[string]*stop // by account
+	leaving    bool             // from the start of a hand-over until it fails, or Run is called again
+	nextCommit chan struct{}    // made by await, and closed by the next commit
 }
 
 // An operation changes the backlog. It may run twice, so it keeps no state. An
 // error that it returns before its first change leaves its batch alone.
 type operation struct {
 	apply   func(*txn) error
+	looks   bool // it changes nothing
 	refusal error
 }
 
 // update applies an operation, and returns once its changes are in the Store.
-func (b *backlog) update(apply func(*txn) error) error {
-	op := &operation{apply: apply}
+func (b *backlog) update(apply func(*txn) error) error { return b.do(&operation{apply: apply}) }
+
+// view reads the backlog while no job moves.
+func (b *backlog) view(look func(*txn) error) error {
+	return b.do(&operation{apply: look, looks: true})
+}
+
+func (b *backlog) do(op *operation) error {
 	if err := b.commits.Do(op); err != nil {
 		return err
 	}
@@ -67,19 +80,25 @@ func (b *backlog) commit(ops []*operation) error {
 	} else if !bytes.Equal(owner, b.owner) {
 		return errReplaced
 	}
-	tx := &txn{b: b, now: time.Now().UnixNano(), summary: b.committed().clone()}
+	tx := b.newTxn()
 	applied := false
 	for _, op := range ops {
 		before := len(tx.changes)
 		if op.refusal = op.apply(tx); op.refusal != nil && len(tx.changes) > before {
 			return op.refusal
 		}
-		applied = applied || op.refusal == nil
+		applied = applied || op.refusal == nil && !op.looks
 	}
 	if !applied {
 		return nil
 	}
-	err := b.store.Write(append(tx.changes, sluice.Change{Space: b.spaces.meta, Key: summaryKey, Value: mustJSON(&tx.summary)}))
+	s := &tx.summary
+	tx.put(b.spaces.meta, summaryKey, mustJSON(s))
+	// An empty queue keeps no journal, and an upgrade must find out now whether its index fits.
+	err := b.store.write(tx.changes, !b.inMemory && s.live()+s.deadLetters() > 0 && s.Upgrade == nil)
+	if err == nil {
+		tx.reviewThinned()
+	}
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -87,14 +106,35 @@ func (b *backlog) commit(ops []*operation) error {
 		return err
 	}
 	b.summary = tx.summary
-	for _, job := range tx.readied {
-		b.schedule.offer(job.lane, job.position)
+	for _, learn := range tx.lessons {
+		learn()
 	}
-	for _, job := range tx.delayed {
-		b.nextDue[job.level] = min(b.nextDue[job.level], job.due)
+	if b.nextCommit != nil {
+		close(b.nextCommit)
+		b.nextCommit = nil
 	}
 	b.wake()
 	return nil
+}
+
+// await returns once the committed summary is as wanted, or ctx has ended.
+func (b *backlog) await(ctx context.Context, wanted func(*summary) bool) error {
+	for {
+		b.mu.Lock()
+		if b.nextCommit == nil {
+			b.nextCommit = make(chan struct{})
+		}
+		s, committed := b.summary, b.nextCommit
+		b.mu.Unlock()
+		if wanted(&s) {
+			return nil
+		}
+		select {
+		case <-committed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 func (b *backlog) wake() {
@@ -160,6 +200,25 @@ func (b *backlog) page(space, from, end string) (jobs []record, next string, err
 	return jobs, next, nil
 }
 
+// jobs yields, a page at a time, the jobs whose keys have a prefix. An error ends it.
+func (b *backlog) jobs(space, prefix string) iter.Seq2[record, error] {
+	return func(yield func(record, error) bool) {
+		for from, end := prefix, prefix+"\xff"; from < end; {
+			jobs, next, err := b.page(space, from, end)
+			if err != nil {
+				yield(record{}, err)
+				return
+			}
+			for _, job := range jobs {
+				if !yield(job, nil) {
+					return
+				}
+			}
+			from = cmp.Or(next, end)
+		}
+	}
+}
+
 // first returns the lane's first job from a position on, if it has one, and the
 // position of the next. It passes over the jobs that skip names.
 func (b *backlog) first(l lane, from string, skip func(position string) bool) (job record, next string, err error) {
@@ -185,11 +244,10 @@ func (b *backlog) first(l lane, from string, skip func(position string) bool) (j
 func (b *backlog) hasRoom(l lane) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.schedule.hasRoom(l)
+	return b.stopped[l.account] != nil || b.schedule.hasRoom(l)
 }
 
 // promote makes ready a page of the delayed jobs of each priority that are due.
-// Only Run calls it, so no one else moves the jobs that it has read.
 func (b *backlog) promote(now time.Time) error {
 	for lv := range level(levels) {
 		b.mu.Lock()
@@ -230,9 +288,11 @@ func (b *backlog) promoteLevel(lv level, now time.Time) (nextDue int64, err erro
 	if len(jobs) == 0 {
 		return nextDue, nil
 	}
-	err = b.drain(func(tx *txn) error {
+	err = b.updateWithReserve(func(tx *txn) error {
 		for _, job := range jobs {
-			tx.promote(job)
+			if err := tx.promote(job); err != nil {
+				return err
+			}
 		}
 		return nil
 	})
@@ -248,7 +308,7 @@ type resolution struct {
 // resolve records outcomes. If the Store refuses them they are kept for Run to
 // try again, and meanwhile the jobs count as running.
 func (b *backlog) resolve(all ...resolution) error {
-	err := b.drain(func(tx *txn) error {
+	err := b.updateWithReserve(func(tx *txn) error {
 		for _, s := range all {
 			if err := tx.resolve(s.job, s.outcome); err != nil {
 				return err
@@ -265,10 +325,14 @@ func (b *backlog) resolve(all ...resolution) error {
 	}
 	for _, s := range all {
 		if s.outcome.fate == dead {
-			b.log.Warn("job became a dead letter", "id", s.job.ID, "cause", s.outcome.cause, "error", s.outcome.detail)
+			b.logDeath(s.job.ID, s.outcome)
 		}
 	}
 	return nil
+}
+
+func (b *backlog) logDeath(id string, o outcome) {
+	b.log.Warn("job became a dead letter", "id", id, "cause", o.cause, "error", o.detail)
 }
 
 // resolveAgain tries the refused outcomes again, singly, since each that succeeds
@@ -294,6 +358,7 @@ func (b *backlog) stats(now time.Time) Stats {
 		Dead: s.deadLetters(), Bytes: s.Bytes, Failing: failing,
 		Enqueued: s.Enqueued, Merged: s.Merged, Handled: s.Handled, Died: s.Died,
 		Retried: s.Retried, Postponed: s.Postponed,
+		Canceled: s.Canceled, Imported: s.Imported, HandedOver: s.HandedOver, PausedAccounts: s.Paused,
 	}
 	if s.Ready > 0 && oldest != "" {
 		stats.OldestAge = max(now.Sub(time.Unix(0, turnAt(oldest))), 0)

@@ -19,9 +19,9 @@ type Config[T any] struct {
 	// them, dead letters included, are lost when the process ends.
 	Store sluice.Store
 
-	// Handle makes one call to the provider. Its errors are classified as those
-	// of any guarded function. The guard runs it, so it must not call
-	// [sluice.Do] on that guard itself.
+	// Handle calls the provider. Its errors are classified as those of any guarded
+	// function. A call that it makes on the same guard, with its ctx, runs on the
+	// job's permit, and further calls pay their own way: see docs/handlers.md.
 	Handle func(ctx context.Context, payload T) error
 	// Workers bounds the jobs that [Queue.Run] handles at once. A handler that runs far
 	// longer than usual, and for at least 10 seconds, stops counting against it for other
@@ -59,8 +59,9 @@ type Config[T any] struct {
 	OnDigest func(context.Context, Digest) error
 	// DigestEvery is the time between digests. Default 24 hours.
 	DigestEvery time.Duration
-	// Logger is told of dead letters, digests and failures of the Store. The
-	// default is [slog.Default], so that no job dies unseen.
+	// Logger is told of dead letters, digests, hand-overs, the backlog that Run
+	// leaves and failures of the Store. The default is [slog.Default], so that
+	// no job dies unseen.
 	Logger *slog.Logger
 }
 

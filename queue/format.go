@@ -2,6 +2,7 @@ package queue
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
@@ -13,19 +14,55 @@ import (
 	"github.com/sluice/sluice"
 )
 
-// This file holds all that reaches the Store. docs/queue.md describes it.
+// This file holds all that reaches the Store. docs/formats.md describes it.
 
-const formatVersion = 1
+const formatVersion = 2
 
-// spaces names a queue's spaces in the Store. A job lies in exactly one of
-// ready, delayed, followers, running and dead.
+// spaces names a queue's spaces in the Store.
 type spaces struct {
-	meta, ready, delayed, followers, running, dead, keys, sequences, reserve string
+	ready, delayed, followers, running, dead string // a job lies in exactly one of these
+	numbered                                 string // or, until the upgrade is done, among format 1's followers
+	keys, sequences, paused                  string
+	ids, accounts, journal                   string // the index
+	inbox, imported, arrivals                string
+	meta, reserve                            string
 }
 
 func spacesOf(name string) spaces {
 	p := "queue/" + name + "/"
-	return spaces{p + "meta", p + "ready", p + "delayed", p + "followers", p + "running", p + "dead", p + "keys", p + "sequences", p + "reserve"}
+	return spaces{
+		ready: p + "ready", delayed: p + "delayed", followers: p + "following", running: p + "running", dead: p + "dead",
+		numbered: p + "followers",
+		keys:     p + "keys", sequences: p + "sequences", paused: p + "paused",
+		ids: p + "ids", accounts: p + "accounts", journal: p + "journal",
+		inbox: p + "inbox", imported: p + "imported", arrivals: p + "arrivals",
+		meta: p + "meta", reserve: p + "reserve",
+	}
+}
+
+// A place is one of the spaces that hold jobs, as the index writes it.
+type place byte
+
+const (
+	inReady     place = 'r'
+	inDelayed   place = 'd'
+	inFollowers place = 'f'
+	inRunning   place = 'u'
+	inDead      place = 'x'
+)
+
+func (s *spaces) of(p place) string {
+	switch p {
+	case inReady:
+		return s.ready
+	case inDelayed:
+		return s.delayed
+	case inFollowers:
+		return s.followers
+	case inRunning:
+		return s.running
+	}
+	return s.dead
 }
 
 // The keys of the meta space.
@@ -52,6 +89,34 @@ type summary struct {
 	Died       uint64        `json:"died"`
 	Retried    uint64        `json:"retried"`
 	Postponed  uint64        `json:"postponed"`
+
+	Paused     int    `json:"paused,omitempty"` // accounts
+	Canceled   uint64 `json:"canceled,omitempty"`
+	Imported   uint64 `json:"imported,omitempty"`
+	HandedOver uint64 `json:"handed_over,omitempty"`
+
+	Upgrade    *upgradeCursor `json:"upgrade,omitempty"` // set until the index is whole
+	Offer      offer          `json:"offer,omitzero"`
+	Forgetting bool           `json:"forgetting,omitempty"` // the stored jobs are a peer's, and are being deleted
+	Arrivals   span           `json:"arrivals,omitzero"`
+}
+
+// An upgradeCursor says how far the upgrade from format 1 has come. It is replaced, never changed.
+type upgradeCursor struct {
+	Step int    `json:"step"`
+	From []byte `json:"from,omitempty"` // not text, since keys are not UTF-8
+}
+
+// An offer is the latest stream that left whole and was not confirmed.
+type offer struct {
+	Number int    `json:"number"`
+	Peer   string `json:"peer,omitempty"` // empty if several peers may have the jobs
+}
+
+// A span numbers records from Next to below End.
+type span struct {
+	Next int64 `json:"next,omitempty"`
+	End  int64 `json:"end,omitempty"`
 }
 
 func (s summary) clone() summary {
@@ -60,6 +125,20 @@ func (s summary) clone() summary {
 }
 
 func (s *summary) live() int { return s.Ready + s.Delayed + s.Running }
+
+// count notes that n jobs have come to p, or left it.
+func (s *summary) count(p place, job *record, n int) {
+	switch p {
+	case inReady:
+		s.Ready += n
+	case inDelayed, inFollowers:
+		s.Delayed += n
+	case inRunning:
+		s.Running += n
+	case inDead:
+		tally(&s.Dead, job.Cause, n)
+	}
+}
 
 func (s *summary) deadLetters() (n int) {
 	for _, count := range s.Dead {
@@ -78,14 +157,17 @@ func tally(counts *map[Cause]int, cause Cause, n int) {
 	}
 }
 
-// A sequence exists while one of its jobs has the turn. Its followers are
-// numbered from Next to below End.
+// A sequence exists while one of its jobs has the turn.
 type sequence struct {
-	Next int64 `json:"next"`
-	End  int64 `json:"end"`
+	Head string `json:"head,omitempty"` // the ID of that job
+	Last int64  `json:"last,omitempty"` // the highest rank so far
+	span        // the followers that are still numbered, which come after the others
 }
 
-func followerKey(name string, n int64) string { return sortable(n) + name }
+func numberedKey(name string, n int64) string { return sortable(n) + name }
+
+// under begins the keys that belong to a name. UTF-8 never holds the byte 0xff.
+func under(name string) string { return name + "\xff" }
 
 // A record is a stored job. Its times are Unix nanoseconds.
 type record struct {
@@ -106,12 +188,15 @@ type record struct {
 	OffPeak       bool            `json:"off_peak,omitempty"`
 	Key           string          `json:"key,omitempty"`
 	Sequence      string          `json:"sequence,omitempty"`
+	Rank          int64           `json:"rank,omitempty"` // orders the Sequence; zero for the stamp in the ID
 
 	Attempts int `json:"attempts,omitempty"`
 	Failures int `json:"failures,omitempty"`
 	Crashes  int `json:"crashes,omitempty"`
 	// Postponements counts the runs that were turned away, which are not Attempts.
 	Postponements int `json:"postponements,omitempty"`
+	// Offer is the number of the latest offer that the job was not in.
+	Offer int `json:"offer,omitempty"`
 
 	Died  int64  `json:"died,omitempty"`
 	Cause Cause  `json:"cause,omitempty"`
@@ -124,7 +209,7 @@ type record struct {
 func (r *record) encode() []byte { return append(append(mustJSON(r), '\n'), r.payload...) }
 
 // mustJSON encodes this file's types, which cannot fail.
-func mustJSON[V *record | *summary | sequence](v V) []byte {
+func mustJSON[V *record | *summary | *sequence | *entry](v V) []byte {
 	data, err := json.Marshal(v)
 	if err != nil {
 		panic(err)
@@ -168,19 +253,68 @@ func turnAt(position string) int64 {
 	return turn
 }
 
-func (r *record) readyKey() string { return r.lane().prefix() + r.position() }
+func (r *record) rank() int64 { return cmp.Or(r.Rank, turnAt(r.ID)) }
 
-func (r *record) delayedKey() string { return levelOf(r.Priority).prefix() + sortable(r.Due) + r.ID }
+// keyIn gives the job's key in a place. Each ends in the ID.
+func (r *record) keyIn(p place) string {
+	switch p {
+	case inReady:
+		return r.lane().prefix() + r.position()
+	case inDelayed:
+		return levelOf(r.Priority).prefix() + sortable(r.Due) + r.ID
+	case inFollowers:
+		return under(r.Sequence) + sortable(r.rank()) + r.ID
+	}
+	return r.ID
+}
+
+// A location is the value of a job in the accounts space: its place, and its key there
+// without the ID. Starting a ready job leaves that as it is, which saves a write.
+type location []byte
+
+func locationOf(job *record, p place) location {
+	return append([]byte{byte(p)}, strings.TrimSuffix(job.keyIn(p), job.ID)...)
+}
+
+func (l location) place() place {
+	if len(l) == 0 {
+		return 0
+	}
+	return place(l[0])
+}
+
+func (l location) key(id string) string { return string(l[min(len(l), 1):]) + id }
+
+// A registration is the value of a job in the ids space.
+type registration struct {
+	account string
+	// generation grows when the job is imported or requeued. It tells a job that has come
+	// back from a copy that is sent again.
+	generation int64
+}
+
+func (r registration) encode() []byte {
+	return strconv.AppendInt([]byte(under(r.account)), r.generation, 10)
+}
+
+func decodeRegistration(value []byte) (r registration, err error) {
+	account, generation, _ := strings.Cut(string(value), "\xff")
+	r.account = account
+	if r.generation, err = strconv.ParseInt(generation, 10, 64); err != nil {
+		return r, errBadIndex
+	}
+	return r, nil
+}
 
 func (l level) prefix() string { return strconv.Itoa(int(l)) }
 
-// prefix begins the keys of the lane's ready jobs. UTF-8 never holds the byte 0xff.
+// prefix begins the keys of the lane's ready jobs.
 func (l lane) prefix() string {
 	hours := "a"
 	if l.offPeak {
 		hours = "o"
 	}
-	return l.level.prefix() + hours + l.endpoint + "\xff" + l.account + "\xff"
+	return l.level.prefix() + hours + under(l.endpoint) + under(l.account)
 }
 
 func parseReadyKey(key string) (l lane, position string, err error) {

@@ -68,6 +68,7 @@ func TestWriteSample(t *testing.T) {
 		r.add(Job[string]{Payload: "follower", Sequence: "s", Call: sluice.Call{Priority: sluice.Critical}})
 		r.add(Job[string]{Payload: "delayed", NotBefore: time.Now().Add(time.Hour)})
 		r.add(Job[string]{Payload: "off-peak", OffPeak: true, Call: sluice.Call{Priority: sluice.Background}})
+		require.NoError(t, r.Pause("idle"))
 		_, _, err := r.TryNow(t.Context(), Job[string]{Payload: "dead"})
 		require.ErrorIs(t, err, ErrDeadLetter)
 		_, done, err := r.TryNow(t.Context(), Job[string]{Payload: "running"})
@@ -81,9 +82,13 @@ func TestWriteSample(t *testing.T) {
 	})
 }
 
-func TestOpensFormat1(t *testing.T) {
+func TestOpensFormat1(t *testing.T) { opensSample(t, "testdata/format1.db.gz", nil) }
+
+func TestOpensFormat2(t *testing.T) { opensSample(t, "testdata/format2.db.gz", []string{"idle"}) }
+
+func opensSample(t *testing.T, sample string, paused []string) {
 	synctest.Test(t, func(t *testing.T) {
-		zipped, err := os.ReadFile("testdata/format1.db.gz")
+		zipped, err := os.ReadFile(sample)
 		require.NoError(t, err)
 		zip, err := gzip.NewReader(bytes.NewReader(zipped))
 		require.NoError(t, err)
@@ -106,6 +111,9 @@ func TestOpensFormat1(t *testing.T) {
 
 		letter := letters(t, r.Queue)[0]
 		assert.Equal(t, []string{"permanent", "boom", `"dead"`}, []string{string(letter.Cause), letter.Error, string(letter.Payload)})
+		audit(t, r.Queue)
+		assert.Equal(t, []string{"follower", "delayed", "off-peak", "running"}, payloadsOf(r.listed("")))
+		assert.Equal(t, paused, r.PausedAccounts())
 		twin := r.add(Job[string]{Key: "k"})
 		r.start()
 		pass(3 * time.Hour)
@@ -116,14 +124,14 @@ func TestOpensFormat1(t *testing.T) {
 		assert.Equal(t, 2, runs[2].Attempt)
 		assert.Equal(t, []time.Duration{50 * time.Minute, 110 * time.Minute}, []time.Duration{runs[3].at, runs[4].at})
 		assert.Equal(t, Stats{
-			Name: "ship", Dead: 1, DeadByCause: []CauseCount{{CausePermanent, 1}}, Bytes: 6,
+			Name: "ship", Dead: 1, DeadByCause: []CauseCount{{CausePermanent, 1}}, Bytes: 6, PausedAccounts: len(paused),
 			Enqueued: 6, Merged: 1, Handled: 5, Died: 1, Retried: 1,
 		}, r.Stats())
 	})
 }
 
 func TestUnreadableQueueIsRefusedUntouched(t *testing.T) {
-	for summary, want := range map[string]string{`{"format":2,"ready":"many"}`: "newer version", `junk`: "damaged"} {
+	for summary, want := range map[string]string{`{"format":3,"ready":"many"}`: "newer version", `junk`: "damaged"} {
 		store := newTestStore()
 		before := []sluice.Change{{Space: "queue/default/meta", Key: "summary", Value: []byte(summary)}}
 		require.NoError(t, store.Write(before))

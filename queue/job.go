@@ -24,22 +24,29 @@ type Job[T any] struct {
 	NotBefore time.Time
 	// OffPeak makes the job start only within [Config.OffPeak].
 	OffPeak bool
-	// Key, if set, merges duplicates. Until the job is handled or dead, another
-	// with the same Key is not added, and gets this one's ID.
+	// Key, if set, merges duplicates. Until the job is handled, dead or canceled,
+	// another with the same Key is not added, and gets this one's ID.
 	Key string
 	// Sequence, if set, makes the job wait until those enqueued before it with
-	// the same Sequence are handled or dead.
+	// the same Sequence are handled, dead or canceled.
 	Sequence string
 }
 
 const maxNameLen = 1024
 
+func checkName(what, text string) error {
+	if len(text) > maxNameLen || !utf8.ValidString(text) {
+		return fmt.Errorf("%s must be UTF-8 of at most %d bytes", what, maxNameLen)
+	}
+	return nil
+}
+
 func (j *Job[T]) check(offPeak Window) error {
 	for _, f := range [...]struct{ name, text string }{
-		{"Call.Endpoint", j.Call.Endpoint}, {"Call.Account", j.Call.Account}, {"Key", j.Key}, {"Sequence", j.Sequence},
+		{"Job.Call.Endpoint", j.Call.Endpoint}, {"Job.Call.Account", j.Call.Account}, {"Job.Key", j.Key}, {"Job.Sequence", j.Sequence},
 	} {
-		if len(f.text) > maxNameLen || !utf8.ValidString(f.text) {
-			return fmt.Errorf("%s must be UTF-8 of at most %d bytes", "Job."+f.name, maxNameLen)
+		if err := checkName(f.name, f.text); err != nil {
+			return err
 		}
 	}
 	switch err := j.Call.Validate(); {

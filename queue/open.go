@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
@@ -10,23 +12,37 @@ import (
 )
 
 // open takes the queue over from whoever had it last. Its work grows with the
-// lanes and the jobs that were running, and not with the backlog.
-func (b *backlog) open(p policy) error {
+// lanes and the jobs that were running, and not with the backlog, unless there is
+// an upgrade or a hand-over to finish.
+func (b *backlog) open(store sluice.Store, p policy) error {
+	b.store = newJournal(store, &b.spaces)
+	_, b.inMemory = store.(*memoryStore)
 	b.changed = make(chan struct{}, 1)
 	b.schedule.nodes = map[branch]*node{}
+	b.stopped = map[string]*stop{}
 	b.commits.Commit = b.commit
 	if err := b.readSummary(); err != nil {
+		return err
+	}
+	if err := cmp.Or(b.store.load(), b.readPauses()); err != nil {
 		return err
 	}
 	if err := b.findLanes(); err != nil {
 		return err
 	}
 	b.owner = []byte(rand.Text())
-	err := b.store.Write([]sluice.Change{
+	err := store.Write([]sluice.Change{
 		{Space: b.spaces.meta, Key: ownerKey, Value: b.owner},
 		{Space: b.spaces.meta, Key: summaryKey, Value: mustJSON(&b.summary)},
 	})
 	if err != nil {
+		return err
+	}
+	b.upgrade()
+	if err := b.finishForgetting(context.Background()); err != nil {
+		return err
+	}
+	if err := b.erase(context.Background(), b.spaces.inbox, ""); err != nil {
 		return err
 	}
 	return b.recoverRunning(p)
@@ -49,6 +65,9 @@ func (b *backlog) readSummary() error {
 	case err != nil:
 		return fmt.Errorf("its summary is damaged: %w", err)
 	}
+	if b.summary.Format < formatVersion {
+		b.summary.Format, b.summary.Upgrade = formatVersion, &upgradeCursor{}
+	}
 	if b.summary.live() == 0 {
 		b.summary.Stamp = 0 // forget a clock that was once far ahead
 	}
@@ -58,6 +77,9 @@ func (b *backlog) readSummary() error {
 
 // findLanes reads the first key of each lane, and leaps over the rest.
 func (b *backlog) findLanes() error {
+	if b.summary.Forgetting {
+		return nil
+	}
 	for from := ""; ; {
 		key := ""
 		err := b.store.Scan(b.spaces.ready, from, func(k string, _ []byte) bool { key = k; return false })
@@ -68,26 +90,21 @@ func (b *backlog) findLanes() error {
 		if err != nil {
 			return err
 		}
-		b.schedule.offer(l, position)
+		b.offerLocked(l, position)
 		from = key[:len(key)-len(position)] + "\xff"
 	}
 }
 
 // recoverRunning resolves the jobs that were running when the process died.
 func (b *backlog) recoverRunning(p policy) error {
-	for from := ""; ; {
-		jobs, next, err := b.page(b.spaces.running, from, "")
+	for job, err := range b.jobs(b.spaces.running, "") {
 		if err != nil {
 			return err
 		}
-		for _, job := range jobs {
-			outcome := p.afterCrash(&job)
-			if err := b.resolve(resolution{job, outcome}); err != nil {
-				return err
-			}
-		}
-		if from = next; next == "" {
-			return nil
+		outcome := p.afterCrash(&job)
+		if err := b.resolve(resolution{job, outcome}); err != nil {
+			return err
 		}
 	}
+	return nil
 }

@@ -13,10 +13,14 @@ import (
 
 // Errors to test for with errors.Is.
 var (
-	ErrFull       = errors.New("the queue is full")        // MaxJobs or MaxBytes is reached
-	ErrTooLarge   = errors.New("the payload is too large") // it exceeds MaxPayload
-	ErrDeadLetter = errors.New("the job became a dead letter")
-	ErrNotFound   = errors.New("no such dead letter")
+	ErrFull        = errors.New("the queue is full")        // MaxJobs or MaxBytes is reached
+	ErrTooLarge    = errors.New("the payload is too large") // it exceeds MaxPayload
+	ErrDeadLetter  = errors.New("the job became a dead letter")
+	ErrNotFound    = errors.New("no such job or dead letter")
+	ErrRunning     = errors.New("the job is running")                      // so it cannot be canceled
+	ErrLeaving     = errors.New("the queue is leaving its jobs to a peer") // see [Queue.HandOver]
+	ErrBadStream   = errors.New("the stream is not a whole hand-over")     // it is empty, cut, damaged or something else
+	ErrNotImported = errors.New("nothing was imported")                    // see [Queue.Import]
 )
 
 // A Queue holds jobs with payloads of type T. It is safe for concurrent use. It
@@ -46,12 +50,12 @@ func New[T any](g *sluice.Guard, config Config[T]) (*Queue[T], error) {
 		config: config,
 		policy: policy{config.Attempts, config.MaxCrashes, config.Backoff, config.MaxBackoff},
 		backlog: &backlog{
-			name: config.Name, store: config.Store, spaces: spacesOf(config.Name),
-			maxJobs: config.MaxJobs, maxBytes: config.MaxBytes,
+			name: config.Name, spaces: spacesOf(config.Name),
+			maxJobs: config.MaxJobs, maxBytes: config.MaxBytes, maxArrivals: arrivalsFor(config.MaxJobs),
 			log: config.Logger.With("queue", config.Name),
 		},
 	}
-	if err := q.backlog.open(q.policy); err != nil {
+	if err := q.backlog.open(config.Store, q.policy); err != nil {
 		return nil, q.failed(err)
 	}
 	return q, nil
@@ -71,8 +75,8 @@ func (q *Queue[T]) Enqueue(ctx context.Context, job Job[T]) (id string, err erro
 // TryNow handles a job at once, on the caller's goroutine and context, if the
 // guard allows it without waiting, and reports whether that succeeded. Otherwise
 // the job is left in the queue, as by [Queue.Enqueue], and the error is nil. It
-// is also left there if the attempt fails and may be retried, or if the Store was so
-// slow to record it that its turn has passed.
+// is also left there if its account is paused, if the attempt fails and may be
+// retried, or if the Store was so slow to record it that its turn has passed.
 //
 // If the job becomes a dead letter, TryNow returns its ID, and an error in which
 // errors.Is finds [ErrDeadLetter] and the handler's error. After any other
@@ -86,11 +90,11 @@ func (q *Queue[T]) TryNow(ctx context.Context, job Job[T]) (id string, done bool
 		return "", false, q.failed(err)
 	}
 	// This look ahead only saves a permit. The commit decides.
-	t, err := tiesOf(&r, q.backlog.spaces, q.backlog.read)
+	t, err := q.backlog.reader().ties(&r)
 	if err != nil {
 		return "", false, q.failed(err)
 	}
-	if t == (ties{}) && r.Due == 0 && (!r.OffPeak || q.config.OffPeak.closedFor(time.Now()) == 0) {
+	if t == (ties{}) && r.Due == 0 && q.backlog.mayStart(r.Account) && (!r.OffPeak || q.config.OffPeak.closedFor(time.Now()) == 0) {
 		errQueued := errors.New("queued behind another job")
 		a := &attempt{job: r, maxWait: sluice.NoWait}
 		a.start = func() (err error) {
@@ -112,6 +116,19 @@ func (q *Queue[T]) TryNow(ctx context.Context, job Job[T]) (id string, done bool
 	}
 	id, _, err = q.add(r, stamp, false)
 	return id, false, q.failed(err)
+}
+
+// Drain waits until no job is ready, delayed or running. It handles none itself, so
+// [Queue.Run] must be active, and it does not stop others from adding more. Jobs that
+// are not due yet and those of paused accounts are waited for; dead letters are not.
+// If ctx ends first, the error wraps that of ctx and says what is left.
+func (q *Queue[T]) Drain(ctx context.Context) error {
+	err := q.backlog.await(ctx, func(s *summary) bool { return s.live() == 0 })
+	if err != nil {
+		s := q.backlog.committed()
+		err = fmt.Errorf("it has not drained (ready %d, delayed %d, running %d, paused accounts %d): %w", s.Ready, s.Delayed, s.Running, s.Paused, err)
+	}
+	return q.failed(err)
 }
 
 func (q *Queue[T]) newRecord(ctx context.Context, job *Job[T]) (r record, stamp int64, err error) {

@@ -49,6 +49,9 @@ func (d *dispatcher) refused(t *task) {
 	if e.Reason != sluice.ReasonLimited {
 		return
 	}
+	if d.stopped[t.lane.account] != nil {
+		return
+	}
 	d.schedule.offer(t.lane, t.position).waited = wait <= longestNap
 	// Lesser jobs must not take the permits that this one is waiting for.
 	for l := t.lane; l.level < levels; l.level++ {

@@ -24,8 +24,8 @@ func (tx *txn) setReserve(reserved bool) {
 	}
 }
 
-// drain is update for an operation that may use up the reserve.
-func (b *backlog) drain(apply func(*txn) error) error {
+// updateWithReserve is update for an operation that may use up the reserve.
+func (b *backlog) updateWithReserve(apply func(*txn) error) error {
 	reserved := b.committed().Reserved
 	op := &operation{apply: apply}
 	err := b.commits.Do(op)

@@ -15,14 +15,15 @@ import (
 // Run handles jobs and sends digests until ctx ends. Then it starts no more,
 // gives the running ones [Config.Grace] to finish, cancels the rest and puts
 // them back, and returns nil once their handlers have returned. Handlers see
-// the values of ctx.
+// the values of ctx. If jobs or dead letters are left, Run logs how many: see
+// [Queue.Drain] and [Queue.HandOver] for ways to leave none.
 //
 // While the Store fails, Run logs it and keeps trying. It returns an error when
 // a job finds the guard or the Store closed, or if it has to stop with an outcome
 // unrecorded. An idle Run ends only with ctx. Only one may be active at a time.
 func (q *Queue[T]) Run(ctx context.Context) error {
 	if q.running.Swap(true) {
-		return q.failed(errors.New("it is already running"))
+		return q.failed(errors.New("it is already running, or handing over"))
 	}
 	defer q.running.Store(false)
 
@@ -46,7 +47,15 @@ func (q *Queue[T]) Run(ctx context.Context) error {
 	for len(d.workers.tasks) > 0 {
 		d.finish(<-d.finished)
 	}
-	return q.failed(cmp.Or(q.backlog.resolveAgain(), d.fatal))
+	err := cmp.Or(q.backlog.resolveAgain(), d.fatal)
+	q.backlog.logBacklog()
+	return q.failed(err)
+}
+
+func (b *backlog) logBacklog() {
+	if s := b.committed(); s.live()+s.deadLetters() > 0 {
+		b.log.Warn("stopped with a backlog", "ready", s.Ready, "delayed", s.Delayed, "running", s.Running, "dead", s.deadLetters(), "stored", !b.inMemory)
+	}
 }
 
 const (
@@ -113,7 +122,7 @@ func (d *dispatcher) step(now time.Time) time.Duration {
 	if now.Before(d.resumeAt) {
 		return d.resumeAt.Sub(now)
 	}
-	if err := d.resolveAgain(); err != nil {
+	if err := cmp.Or(d.stay(), d.resolveAgain()); err != nil {
 		d.storeFailed(err)
 		return 0
 	}
@@ -152,6 +161,11 @@ func (d *dispatcher) step(now time.Time) time.Duration {
 	case job.ID == "":
 	case job.position() != position:
 		d.offer(l, job.position())
+	case d.committed().Offer.covers(&job):
+		if err := d.buryOffered(job); err != nil {
+			d.storeFailed(err)
+		}
+		d.offer(l, position)
 	case d.policy.suspect(&job) && d.workers.suspect != nil:
 		d.hold(l.widen(oneLane), time.Second)
 		d.offer(l, position)
@@ -242,7 +256,7 @@ func (d *dispatcher) offer(l lane, position string) {
 	if position != "" {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.schedule.offer(l, position)
+		d.offerLocked(l, position)
 	}
 }
 

@@ -76,10 +76,11 @@ type node struct {
 	inHeld, inOpen minheap.Slot
 
 	// For a lane with a job.
-	head    string // the first position
-	account *account
-	inByAge minheap.Slot
-	waited  bool // the first job has already waited as long as a limit said
+	head       string // the first position
+	account    *account
+	prev, next *node // among the account's lanes
+	inByAge    minheap.Slot
+	waited     bool // the first job has already waited as long as a limit said
 }
 
 func (s *schedule) node(b branch) *node {
@@ -120,13 +121,18 @@ func (s *schedule) offer(l lane, position string) *node {
 	n := s.node(l.widen(oneLane))
 	if n.head == "" {
 		n.account = s.turns[l.level].addLane(l.account)
+		n.account.link(n)
 	}
 	if n.head == "" || position < n.head {
-		n.head = position
-		s.byAge.Set(&n.inByAge, n, position)
-		s.reorder(n)
+		s.setHead(n, position)
 	}
 	return n
+}
+
+func (s *schedule) setHead(n *node, position string) {
+	n.head = position
+	s.byAge.Set(&n.inByAge, n, position)
+	s.reorder(n)
 }
 
 // take forgets and returns the first position that is not held. The caller
@@ -140,11 +146,45 @@ func (s *schedule) take(now time.Time) (l lane, position string, waited bool) {
 		return lane{}, "", false
 	}
 	l, position, waited = n.branch.lane, n.head, n.waited
-	s.turns[l.level].removeLane(n.account)
+	s.drop(n)
+	return l, position, waited
+}
+
+// drop forgets the position of a lane that has one.
+func (s *schedule) drop(n *node) {
+	n.account.unlink(n)
+	s.turns[n.branch.level].removeLane(n.account)
 	s.byAge.Remove(&n.inByAge)
 	n.head, n.account, n.waited = "", nil, false
 	s.reorder(n)
-	return l, position, waited
+}
+
+// dropAccount drops an account's lanes, and tells of each.
+func (s *schedule) dropAccount(name string, dropped func(l lane, position string)) {
+	for lv := range s.turns {
+		for a := s.turns[lv].accounts[name]; a != nil && a.firstLane != nil; {
+			dropped(a.firstLane.branch.lane, a.firstLane.head)
+			s.drop(a.firstLane)
+		}
+	}
+}
+
+func (s *schedule) dropAll() {
+	for s.byAge.Len() > 0 {
+		n, _ := s.byAge.Min()
+		s.drop(n)
+	}
+}
+
+// advance notes that l has no job before first, or none at all if that is "".
+func (s *schedule) advance(l lane, first string) {
+	switch n := s.nodes[l.widen(oneLane)]; {
+	case n == nil || n.head == "":
+	case first == "":
+		s.drop(n)
+	case first > n.head:
+		s.setHead(n, first)
+	}
 }
 
 // firstLane returns nil if all are held. A rank in the tree may be out of date, but

@@ -245,8 +245,9 @@ func TestOpeningReadsOneKeyOfEachLane(t *testing.T) {
 	for i := range 2000 {
 		r.add(Job[string]{Key: strconv.Itoa(i), Sequence: strconv.Itoa(i / 2), Call: sluice.Call{Account: strconv.Itoa(i / 200)}})
 	}
+	journal := len(recordsOf(t, store, r.backlog.spaces.journal))
 	store.visits.Store(0)
 	stats := newRig(t, sluice.Config{}, Config[string]{Store: store}).Stats()
 	assert.Equal(t, []int{1000, 1000}, []int{stats.Ready, stats.Delayed})
-	assert.EqualValues(t, 10+1, store.visits.Load())
+	assert.EqualValues(t, 10+1+journal, store.visits.Load())
 }

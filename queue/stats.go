@@ -6,8 +6,8 @@ import "time"
 // provider.
 type Stats struct {
 	Name string
-	// Ready counts the jobs that are due. They wait for a worker, the guard or
-	// the off-peak window.
+	// Ready counts the jobs that are due. They wait for a worker, the guard,
+	// the off-peak window or [Queue.Resume].
 	Ready int
 	// Delayed counts the jobs that wait for their NotBefore time, a retry or an
 	// earlier job of their Sequence.
@@ -20,8 +20,10 @@ type Stats struct {
 	DeadByCause []CauseCount
 	// Bytes is what all of these count against [Config.MaxBytes].
 	Bytes int64
-	// OldestAge is the longest that a ready job has been due.
+	// OldestAge is the longest that a ready job has been due, paused accounts aside.
 	OldestAge time.Duration
+	// PausedAccounts counts the accounts that [Queue.Pause] has stopped.
+	PausedAccounts int
 	// Failing says that the latest write to the Store failed, or that
 	// [Queue.Run] cannot read a job from it.
 	Failing bool
@@ -37,6 +39,11 @@ type Stats struct {
 	// Postponed counts the runs of the handler that a throttle, a spent quota
 	// or a shutdown put back.
 	Postponed uint64
+	// Canceled counts the waiting jobs that were canceled.
+	Canceled uint64
+	// Imported counts the jobs and dead letters that came from peers, which are not
+	// among the Enqueued, and HandedOver those that went to peers.
+	Imported, HandedOver uint64
 }
 
 // CauseCount counts the dead letters that have one [Cause].

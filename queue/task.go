@@ -68,7 +68,7 @@ func (d *dispatcher) launch(job record, maxWait time.Duration) *task {
 		}
 		defer d.wake()
 		defer t.written.Store(true)
-		err := d.drain(func(tx *txn) error { tx.start(t.job); return nil })
+		err := d.updateWithReserve(func(tx *txn) error { return tx.start(t.job) })
 		now := time.Now()
 		t.began.Store(&now)
 		return err
@@ -101,7 +101,7 @@ func (d *dispatcher) finish(t *task) {
 		d.refused(t)
 	case t.fault == nil:
 		d.failures = 0
-	case !errors.Is(t.fault, context.Canceled):
+	case !errors.Is(t.fault, context.Canceled) && !errors.Is(t.fault, errWithdrawn):
 		d.storeFailed(t.fault)
 	}
 }

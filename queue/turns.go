@@ -33,10 +33,30 @@ type turns struct {
 const cheapestDrift = 1.01
 
 type account struct {
-	name   string
-	tag    float64
-	lanes  int
-	inIdle minheap.Slot
+	name      string
+	tag       float64
+	lanes     int
+	firstLane *node // of a list, so that a pause finds them without a search
+	inIdle    minheap.Slot
+}
+
+func (a *account) link(n *node) {
+	if n.next = a.firstLane; n.next != nil {
+		n.next.prev = n
+	}
+	a.firstLane = n
+}
+
+func (a *account) unlink(n *node) {
+	if n.prev == nil {
+		a.firstLane = n.next
+	} else {
+		n.prev.next = n.next
+	}
+	if n.next != nil {
+		n.next.prev = n.prev
+	}
+	n.prev, n.next = nil, nil
 }
 
 // rank orders jobs by their account's tag, and then by position.

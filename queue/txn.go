@@ -1,35 +1,42 @@
 package queue
 
 import (
-	"encoding/json"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/sluice/sluice"
 )
 
+// A reader finds things in the Store: as committed, or as a txn has left them so far.
+type reader struct {
+	spaces *spaces
+	get    func(space, key string) ([]byte, error) // nil for no record
+}
+
+func (b *backlog) reader() reader { return reader{&b.spaces, b.read} }
+
 // A txn gathers the changes of one commit. Only one exists at a time, and its
 // reads see its own writes.
 type txn struct {
+	reader
 	b       *backlog
 	now     int64
 	summary summary
 	changes []sluice.Change
 	latest  map[[2]string][]byte // changes[:indexed] by space and key
 	indexed int
+	weight  int // the bytes read so far
 
-	// What the schedule must learn once the commit has succeeded.
-	readied []readied
-	delayed []delayed
+	followers map[string]*followerChanges // by Sequence
+	thinned   []lane                      // those from which a ready job was withdrawn
+	lessons   []func()                    // run under the backlog's lock, if the commit succeeds
 }
 
-type readied struct {
-	lane     lane
-	position string
-}
-
-type delayed struct {
-	level level
-	due   int64
+func (b *backlog) newTxn() *txn {
+	tx := &txn{b: b, now: time.Now().UnixNano(), summary: b.committed().clone()}
+	tx.reader = reader{&b.spaces, tx.read}
+	return tx
 }
 
 func (tx *txn) put(space, key string, value []byte) {
@@ -38,7 +45,8 @@ func (tx *txn) put(space, key string, value []byte) {
 
 func (tx *txn) delete(space, key string) { tx.put(space, key, nil) }
 
-func (tx *txn) get(space, key string) ([]byte, error) {
+// written returns what tx has put under a key, which is nil if it has deleted it.
+func (tx *txn) written(space, key string) (value []byte, ok bool) {
 	if tx.latest == nil {
 		tx.latest = map[[2]string][]byte{}
 	}
@@ -46,42 +54,77 @@ func (tx *txn) get(space, key string) ([]byte, error) {
 		tx.latest[[2]string{c.Space, c.Key}] = c.Value
 	}
 	tx.indexed = len(tx.changes)
-	if value, ok := tx.latest[[2]string{space, key}]; ok {
-		return value, nil
-	}
-	return tx.b.read(space, key)
+	value, ok = tx.latest[[2]string{space, key}]
+	return value, ok
 }
 
-// ties is what a job's Key and Sequence say of its place.
-type ties struct {
-	twin     string    // the ID of the live job with the same Key
-	sequence *sequence // set if another job of the Sequence has the turn
+func (tx *txn) read(space, key string) (value []byte, err error) {
+	value, ok := tx.written(space, key)
+	if !ok {
+		value, err = tx.b.read(space, key)
+	}
+	tx.weight += len(value)
+	return value, err
 }
 
-func tiesOf(job *record, in spaces, get func(space, key string) ([]byte, error)) (t ties, err error) {
-	if job.Key != "" {
-		twin, err := get(in.keys, job.Key)
-		if err != nil {
-			return t, err
-		}
-		t.twin = string(twin)
+// onCommit tells the backlog's memory of a change, once that is in the Store.
+func (tx *txn) onCommit(learnLocked func()) { tx.lessons = append(tx.lessons, learnLocked) }
+
+// register enters a job that is new, or is starting afresh, in the index.
+func (tx *txn) register(job *record, generation int64) {
+	job.Offer = tx.summary.Offer.Number
+	tx.put(tx.spaces.ids, job.ID, registration{job.Account, generation}.encode())
+}
+
+// unregister forgets a job that is in no place any more.
+func (tx *txn) unregister(job record) {
+	tx.delete(tx.spaces.ids, job.ID)
+	tx.delete(tx.spaces.accounts, under(job.Account)+job.ID)
+	tx.summary.Bytes -= job.size()
+}
+
+// file puts a job in a place, and notes that in the index.
+func (tx *txn) file(job record, p place) {
+	tx.put(tx.spaces.of(p), job.keyIn(p), job.encode())
+	tx.put(tx.spaces.accounts, under(job.Account)+job.ID, locationOf(&job, p))
+	tx.summary.count(p, &job, 1)
+}
+
+// lift takes a job out of a place. The caller files it again, or unregisters it.
+func (tx *txn) lift(job record, p place) {
+	tx.delete(tx.spaces.of(p), job.keyIn(p))
+	tx.summary.count(p, &job, -1)
+}
+
+// checkRoom refuses further jobs, of so many bytes in all, that would not fit.
+func (b *backlog) checkRoom(s *summary, jobs int, bytes int64) error {
+	if dead := s.deadLetters(); jobs > b.maxJobs-s.live()-dead {
+		return fmt.Errorf("%w: it holds %d jobs and %d dead letters, and MaxJobs is %d", ErrFull, s.live(), dead, b.maxJobs)
 	}
-	if job.Sequence != "" {
-		data, err := get(in.sequences, job.Sequence)
-		if err != nil || data == nil {
-			return t, err
-		}
-		if err := json.Unmarshal(data, &t.sequence); err != nil {
-			return t, fmt.Errorf("a stored sequence is damaged: %w", err)
-		}
+	if bytes > b.maxBytes-s.Bytes {
+		return fmt.Errorf("%w: it holds %d bytes, %d more are needed, and MaxBytes is %d", ErrFull, s.Bytes, bytes, b.maxBytes)
 	}
-	return t, nil
+	return nil
+}
+
+// takeIn finds room for a job from outside. The caller then files it.
+func (tx *txn) takeIn(job *record, generation int64) error {
+	if err := tx.b.checkRoom(&tx.summary, 1, job.size()); err != nil {
+		return err
+	}
+	tx.setReserve(true)
+	tx.summary.Bytes += job.size()
+	tx.register(job, generation)
+	return nil
 }
 
 // add takes in a new job, as running if asked to and nothing stands before it.
 // It returns the job's ID, or that of the job that it was merged into.
 func (tx *txn) add(job record, stamp int64, run bool) (id string, running bool, err error) {
-	t, err := tiesOf(&job, tx.b.spaces, tx.get)
+	if err := tx.b.checkStaying(); err != nil {
+		return "", false, err
+	}
+	t, err := tx.ties(&job)
 	if err != nil {
 		return "", false, err
 	}
@@ -89,82 +132,20 @@ func (tx *txn) add(job record, stamp int64, run bool) (id string, running bool, 
 		tx.summary.Merged++
 		return t.twin, false, nil
 	}
-	s := &tx.summary
-	if dead := s.deadLetters(); s.live()+dead >= tx.b.maxJobs {
-		return "", false, fmt.Errorf("%w: it holds %d jobs and %d dead letters, and MaxJobs is %d", ErrFull, s.live(), dead, tx.b.maxJobs)
+	if err := tx.takeIn(&job, 0); err != nil {
+		return "", false, err
 	}
-	if job.size() > tx.b.maxBytes-s.Bytes {
-		return "", false, fmt.Errorf("%w: it holds %d bytes, the job has %d, and MaxBytes is %d", ErrFull, s.Bytes, job.size(), tx.b.maxBytes)
-	}
-	tx.setReserve(true)
-	s.Enqueued++
-	s.Bytes += job.size()
-	s.Stamp = max(s.Stamp, stamp)
-	if run && t.sequence == nil {
-		tx.tie(job, t)
-		tx.putRunning(job)
+	tx.summary.Enqueued++
+	tx.summary.Stamp = max(tx.summary.Stamp, stamp)
+	if run && t.sequence == nil && tx.b.mayStart(job.Account) {
+		tx.takeKey(job, t)
+		tx.takeTurn(job, sequence{})
+		tx.file(job, inRunning)
 		return job.ID, true, nil
 	}
 	job.Attempts = 0
-	tx.join(job, t)
+	tx.joinLast(job, t, stamp)
 	return job.ID, false, nil
-}
-
-// join puts a job at the back of its Sequence, or else in line.
-func (tx *txn) join(job record, t ties) {
-	tx.tie(job, t)
-	if t.sequence == nil {
-		tx.place(job)
-		return
-	}
-	tx.put(tx.b.spaces.followers, followerKey(job.Sequence, t.sequence.End), job.encode())
-	tx.summary.Delayed++
-}
-
-// tie gives a job its Key, unless another has it, and a place in its Sequence.
-func (tx *txn) tie(job record, t ties) {
-	if job.Key != "" && t.twin == "" {
-		tx.put(tx.b.spaces.keys, job.Key, []byte(job.ID))
-	}
-	if job.Sequence != "" {
-		var s sequence
-		if t.sequence != nil {
-			s = sequence{t.sequence.Next, t.sequence.End + 1}
-		}
-		tx.put(tx.b.spaces.sequences, job.Sequence, mustJSON(s))
-	}
-}
-
-// untie frees the Key of a finished job, and passes its Sequence on.
-func (tx *txn) untie(job record) error {
-	t, err := tiesOf(&job, tx.b.spaces, tx.get)
-	if err != nil {
-		return err
-	}
-	if t.twin == job.ID {
-		tx.delete(tx.b.spaces.keys, job.Key)
-	}
-	if t.sequence == nil {
-		return nil
-	}
-	if t.sequence.Next == t.sequence.End {
-		tx.delete(tx.b.spaces.sequences, job.Sequence)
-		return nil
-	}
-	key := followerKey(job.Sequence, t.sequence.Next)
-	data, err := tx.get(tx.b.spaces.followers, key)
-	if err != nil {
-		return err
-	}
-	follower, err := decodeRecord(data)
-	if err != nil {
-		return err
-	}
-	tx.put(tx.b.spaces.sequences, job.Sequence, mustJSON(sequence{t.sequence.Next + 1, t.sequence.End}))
-	tx.delete(tx.b.spaces.followers, key)
-	tx.summary.Delayed--
-	tx.place(follower)
-	return nil
 }
 
 // place makes a job ready, or delayed if it is not due or its lane has no room.
@@ -174,58 +155,68 @@ func (tx *txn) place(job record) {
 		return
 	}
 	job.Due = max(job.Due, tx.now)
-	tx.put(tx.b.spaces.delayed, job.delayedKey(), job.encode())
-	tx.summary.Delayed++
-	tx.delayed = append(tx.delayed, delayed{levelOf(job.Priority), job.Due})
+	tx.file(job, inDelayed)
+	lv, due := levelOf(job.Priority), job.Due
+	tx.onCommit(func() { tx.b.nextDue[lv] = min(tx.b.nextDue[lv], due) })
 }
 
 func (tx *txn) putReady(job record) {
 	job.Due = 0
+	tx.file(job, inReady)
 	l, position := job.lane(), job.position()
-	tx.put(tx.b.spaces.ready, l.prefix()+position, job.encode())
-	tx.summary.Ready++
-	tx.readied = append(tx.readied, readied{l, position})
+	tx.onCommit(func() { tx.b.offerLocked(l, position) })
 }
 
-func (tx *txn) putRunning(job record) {
-	tx.put(tx.b.spaces.running, job.ID, job.encode())
+// holds reports whether a job that was read before the commit is still in its place.
+func (tx *txn) holds(job record, p place) (bool, error) {
+	data, err := tx.get(tx.spaces.of(p), job.keyIn(p))
+	return data != nil, err
+}
+
+func (tx *txn) promote(job record) error {
+	held, err := tx.holds(job, inDelayed)
+	if held {
+		tx.lift(job, inDelayed)
+		tx.putReady(job)
+	}
+	return err
+}
+
+// errWithdrawn says that a job was canceled, paused or passed in its Sequence on its way to a worker.
+var errWithdrawn = errors.New("the job may no longer start")
+
+func (tx *txn) start(job record) error {
+	switch held, err := tx.holds(job, inReady); {
+	case err != nil:
+		return err
+	case !held, !tx.b.mayStart(job.Account):
+		return errWithdrawn
+	}
+	tx.lift(job, inReady)
+	tx.put(tx.spaces.running, job.ID, job.encode())
 	tx.summary.Running++
-}
-
-func (tx *txn) promote(job record) {
-	tx.delete(tx.b.spaces.delayed, job.delayedKey())
-	tx.summary.Delayed--
-	tx.putReady(job)
-}
-
-func (tx *txn) start(job record) {
-	tx.delete(tx.b.spaces.ready, job.readyKey())
-	tx.summary.Ready--
-	tx.putRunning(job)
+	return nil
 }
 
 // resolve moves a running job on.
 func (tx *txn) resolve(job record, o outcome) error {
-	tx.delete(tx.b.spaces.running, job.ID)
-	tx.summary.Running--
+	tx.lift(job, inRunning)
+	job.Offer = tx.summary.Offer.Number // none is made while a job runs
 	switch o.fate {
 	case handled:
 		tx.summary.Handled++
-		tx.summary.Bytes -= job.size()
+		tx.unregister(job)
 		return tx.untie(job)
 	case dead:
-		job.Died, job.Cause, job.Error, job.Postponements = tx.now, o.cause, o.detail, 0
-		tx.put(tx.b.spaces.dead, job.ID, job.encode())
+		job.die(o, tx.now)
+		tx.file(job, inDead)
 		tx.summary.Died++
-		tally(&tx.summary.Dead, o.cause, 1)
 		tally(&tx.summary.Unreported, o.cause, 1)
 		return tx.untie(job)
-	case retried:
+	case retried, recovered:
 		tx.summary.Retried++
 	case postponed:
 		tx.summary.Postponed++
-	case recovered:
-		tx.summary.Retried++
 	}
 	if job.Due = tx.now + int64(o.delay); o.stepsBack {
 		job.Turn = max(job.Turn, job.Due)
@@ -234,8 +225,6 @@ func (tx *txn) resolve(job record, o outcome) error {
 	return nil
 }
 
-// exhume takes a dead letter out.
-func (tx *txn) exhume(job record) {
-	tx.delete(tx.b.spaces.dead, job.ID)
-	tally(&tx.summary.Dead, job.Cause, -1)
+func (r *record) die(o outcome, now int64) {
+	r.Died, r.Cause, r.Error, r.Postponements = now, o.cause, o.detail, 0
 }
