@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/fakestore"
 )
 
 var (
@@ -342,7 +343,8 @@ func TestDelegatedAttemptsCostWhatTheySend(t *testing.T) {
 	for seed := range uint64(12) {
 		inBubble(t, fmt.Sprint(seed), func(t *testing.T) {
 			g := newGuard(t, sluice.Config{
-				MaxInFlight: int(seed % 3), Fair: seed%2 == 0, Utilization: []float64{0.8, sluice.Auto}[seed/2%2], MaxWait: time.Hour,
+				Store: []sluice.Store{nil, fakestore.New()}[seed/6], MaxInFlight: int(seed % 3), Fair: seed%2 == 0, Utilization: []float64{0.8, sluice.Auto}[seed/2%2],
+				MaxWait: time.Hour,
 				Limits: []sluice.Limit{
 					dayLimit,
 					{Name: "pace", Quota: 20, Per: time.Second},
