@@ -41,8 +41,9 @@ type backlog struct {
 	summary    summary // as committed; its maps are replaced, never changed
 	stamp      int64
 	schedule   schedule
-	nextDue    [levels]int64 // no delayed job is due earlier
-	unresolved []resolution  // outcomes that the Store refused; at most one for each running job
+	nextDue    [levels]int64  // no delayed job is due earlier
+	lookedAt   [levels]string // the key from which lookAhead goes on; only Run uses it
+	unresolved []resolution   // outcomes that the Store refused; at most one for each running job
 	unwritable bool
 	unreadable bool
 	stopped    map[string]*stop // by account
@@ -245,58 +246,6 @@ func (b *backlog) hasRoom(l lane) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.stopped[l.account] != nil || b.schedule.hasRoom(l)
-}
-
-// promote makes ready a page of the delayed jobs of each priority that are due.
-func (b *backlog) promote(now time.Time) error {
-	for lv := range level(levels) {
-		b.mu.Lock()
-		due := b.nextDue[lv] <= now.UnixNano()
-		if due {
-			b.nextDue[lv] = never // before reading, so that a job delayed meanwhile is not missed
-		}
-		b.mu.Unlock()
-		if !due {
-			continue
-		}
-		next, err := b.promoteLevel(lv, now)
-		if err != nil {
-			next = now.Add(longestPause).UnixNano()
-		}
-		b.mu.Lock()
-		b.nextDue[lv] = min(b.nextDue[lv], next)
-		b.mu.Unlock()
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (b *backlog) promoteLevel(lv level, now time.Time) (nextDue int64, err error) {
-	jobs, next, err := b.page(b.spaces.delayed, lv.prefix(), lv.prefix()+sortable(now.UnixNano()+1))
-	if err != nil {
-		return 0, err
-	}
-	nextDue = never
-	if rest, ok := strings.CutPrefix(next, lv.prefix()); ok {
-		nextDue = turnAt(rest)
-	}
-	if i := slices.IndexFunc(jobs, func(job record) bool { return !b.hasRoom(job.lane()) }); i >= 0 {
-		jobs, nextDue = jobs[:i], now.Add(time.Second).UnixNano()
-	}
-	if len(jobs) == 0 {
-		return nextDue, nil
-	}
-	err = b.updateWithReserve(func(tx *txn) error {
-		for _, job := range jobs {
-			if err := tx.promote(job); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return nextDue, err
 }
 
 // A resolution is the outcome of a running job.

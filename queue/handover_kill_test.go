@@ -130,25 +130,37 @@ func TestHandOverSurvivesAKillAtEveryWrite(t *testing.T) {
 	for _, victim := range []string{"source", "peer"} {
 		for writes, killed := 0, true; killed && !t.Failed(); writes++ {
 			bubble(t, fmt.Sprint(victim, writes), func(t *testing.T) {
-				w := &witness{}
-				stores := map[string]*dyingStore{"source": dieAfter(newTestStore(), 1000), "peer": dieAfter(newTestStore(), 1000)}
-				source, peer := numberQueue(t, sluice.Config{}, stores["source"], w.handle), numberQueue(t, sluice.Config{}, stores["peer"], w.handle)
-				fill(t, source, map[string]int{"source": 10, "peer": pageJobs + 10}[victim], w.job)
-				stores[victim].left.Store(int64(writes))
-				_, _ = source.HandOver(t.Context(), "peer", into(peer))
-				killed = stores[victim].died()
-
-				// Both restart. The peer handles what it has, and the source takes new jobs.
-				sourceStore, peerStore := stores["source"].crash(), stores["peer"].crash()
-				peer = numberQueue(t, sluice.Config{}, peerStore, w.handle)
-				stop := start(t, peer)
-				require.NoError(t, peer.Drain(t.Context()))
-				stop()
-				fill(t, numberQueue(t, sluice.Config{}, sourceStore, w.handle), 10, w.job)
-				finishHandOver(t, w, sourceStore, peerStore)
+				killed, _ = killAndRepeat(t, victim, sized(10, 2*largeBatch+10), writes)
 			})
 		}
 	}
+}
+
+func TestPartialImportIsCompletedByARepeat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, imported := killAndRepeat(t, "peer", pageJobs+10, 3) // two writes fill the inbox
+		assert.Equal(t, pageJobs, imported)
+	})
+}
+
+// killAndRepeat kills one side of a hand-over after some writes, and says what the peer had by then.
+func killAndRepeat(t *testing.T, victim string, jobs, writes int) (killed bool, imported int) {
+	w := &witness{}
+	stores := map[string]*dyingStore{"source": dieAfter(newTestStore(), 1000), "peer": dieAfter(newTestStore(), 1000)}
+	source, peer := numberQueue(t, sluice.Config{}, stores["source"], w.handle), numberQueue(t, sluice.Config{}, stores["peer"], w.handle)
+	fill(t, source, jobs, w.job)
+	stores[victim].left.Store(int64(writes))
+	_, _ = source.HandOver(t.Context(), "peer", into(peer))
+
+	// Both restart. The peer handles what it has, and the source takes new jobs.
+	sourceStore, peerStore := stores["source"].crash(), stores["peer"].crash()
+	peer = numberQueue(t, sluice.Config{}, peerStore, w.handle)
+	stop := start(t, peer)
+	require.NoError(t, peer.Drain(t.Context()))
+	stop()
+	fill(t, numberQueue(t, sluice.Config{}, sourceStore, w.handle), 10, w.job)
+	finishHandOver(t, w, sourceStore, peerStore)
+	return stores[victim].died(), int(peer.Stats().Imported)
 }
 
 // TestEitherSideIsKilledDuringHandOvers runs one side in a child, and the other here.

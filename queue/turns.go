@@ -71,14 +71,16 @@ func (a *account) rank(position string) string {
 
 // hasRoom reports whether the account may have another lane.
 func (t *turns) hasRoom(name string) bool {
-	if t.lanes < maxLanes {
-		return true
-	}
-	busy, own := len(t.accounts)-t.idle.Len(), 0
 	if a := t.accounts[name]; a != nil {
-		own = a.lanes
+		return t.hasRoomFor(a.lanes)
 	}
-	return t.lanes < 2*maxLanes && own < maxLanes/(busy+1)
+	return t.hasRoomFor(0)
+}
+
+// hasRoomFor is hasRoom for an account that has so many lanes.
+func (t *turns) hasRoomFor(own int) bool {
+	busy := len(t.accounts) - t.idle.Len()
+	return t.lanes < maxLanes || t.lanes < 2*maxLanes && own < maxLanes/(busy+1)
 }
 
 func (t *turns) account(name string) *account {
