@@ -78,6 +78,7 @@ type Permit struct {
 // [RetryConfig.Timeout], in [Hedged] or in a cache's load, that is as the function returns:
 // open the stream under context.WithoutCancel(ctx), and give Hold the same.
 func (g *Guard) Hold(ctx context.Context, call Call) *Permit {
+	call.inherit(ctx, g)
 	p := &Permit{guard: g, ctx: ctx, call: call}
 	if tab := admit.TabIn(ctx); tab != nil && tab.Limiter() == g.limiter && tab.Hold() {
 		p.tab, p.stop = tab, context.AfterFunc(ctx, tab.Release)
@@ -152,6 +153,7 @@ func (g *Guard) Observe(ctx context.Context, call Call, a Allowance) {
 		return
 	}
 	var r admit.Request
+	call.inherit(ctx, g)
 	call.describe(&r)
 	report, gaps := learn.Report{Quota: int64(a.Quota), Remaining: int64(a.Remaining), Reset: min(a.Reset, meter.Horizon)}, int64(1)
 	switch {

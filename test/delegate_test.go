@@ -391,3 +391,17 @@ func TestDelegatedAttemptsCostWhatTheySend(t *testing.T) {
 		})
 	}
 }
+
+func TestABudgetThatAnInnerCallObservesHoldsForTheAttemptsAccount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, call := newGuard(t, sluice.Config{}), sluice.Call{Endpoint: "host"}
+		job := func() error {
+			return g.Delegate(t.Context(), sluice.Call{Account: "shop"}, sluice.NoWait, sending(g, call, func(ctx context.Context) error {
+				g.Observe(ctx, call, sluice.Allowance{Quota: 10, Reset: 10 * time.Second})
+				return nil
+			}))
+		}
+		require.NoError(t, job())
+		require.ErrorIs(t, job(), sluice.ErrLimited)
+	})
+}
