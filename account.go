@@ -24,7 +24,7 @@ type AccountQuota struct {
 	// Limit is the limit's Name. It stands for that limit of every [Key].
 	Limit string
 	// Quota and Burst replace the limit's, and may not be lower. If [Guard.Update] raises
-	// the limit's past them, the limit's hold. Default the limit's.
+	// the limit's past them, or changes its Per, the limit's hold. Default the limit's.
 	Quota, Burst int
 }
 
@@ -44,8 +44,7 @@ func (g *Guard) SetAccount(name string, a Account) error {
 	for i, q := range a.Quotas {
 		at := fmt.Sprintf("Account.Quotas[%d]", i)
 		bad.Require(!slices.ContainsFunc(a.Quotas[:i], func(b AccountQuota) bool { return b.Limit == q.Limit }), "%s names limit %q again", at, q.Limit)
-		q.check(&bad, at, g.settings.Load())
-		terms.Quotas = append(terms.Quotas, admit.OwnQuota{Limit: q.Limit, Own: meter.Own{Units: int64(q.Quota), Burst: int64(q.Burst)}})
+		terms.Quotas = append(terms.Quotas, q.under(&bad, at, g.settings.Load())...)
 	}
 	if err := bad.Err("sluice"); err != nil {
 		return err
@@ -56,13 +55,13 @@ func (g *Guard) SetAccount(name string, a Account) error {
 	return nil
 }
 
-func (q *AccountQuota) check(f *check.Fields, at string, s *Settings) {
-	found := false
+// under checks q against each limit that it names, and returns it for each.
+func (q *AccountQuota) under(f *check.Fields, at string, s *Settings) (quotas []admit.OwnQuota) {
 	for _, l := range s.limits() {
 		if l.Name != q.Limit {
 			continue
 		}
-		found = true
+		quotas = append(quotas, admit.OwnQuota{Limit: q.Limit, Own: meter.Own{Units: int64(q.Quota), Burst: int64(q.Burst), Per: l.Per}})
 		f.Require(l.By&ByAccount != 0, "%s names limit %q, which is not kept ByAccount", at, l.Name)
 		f.Require(q.Quota == 0 || q.Quota >= l.Quota, "%s.Quota is %d, below the limit's %d; give the limit the smallest plan's", at, q.Quota, l.Quota)
 		if l.Per == 0 {
@@ -71,7 +70,8 @@ func (q *AccountQuota) check(f *check.Fields, at string, s *Settings) {
 			f.Require(q.Burst == 0 || q.Burst >= l.Burst, "%s.Burst is %d, below the limit's %d; give the limit the smallest plan's", at, q.Burst, l.Burst)
 		}
 	}
-	f.Require(found, "%s names limit %q, which does not exist", at, q.Limit)
+	f.Require(quotas != nil, "%s names limit %q, which does not exist", at, q.Limit)
+	return quotas
 }
 
 func (g *Guard) tooMany(what string) error {

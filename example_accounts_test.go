@@ -26,13 +26,12 @@ func ExampleGuard_SetAccount() {
 		Weight: 3,
 		Quotas: []sluice.AccountQuota{{Limit: "shop", Quota: 20, Burst: 400}},
 	})
-	if err != nil {
-		log.Fatal(err)
-	}
+	fmt.Println(err)
 	for _, shop := range []string{"small-shop", "big-shop"} {
 		fmt.Println(shop, g.Wait(context.Background(), sluice.Call{Account: shop, Cost: 60}))
 	}
 	// Output:
+	// <nil>
 	// small-shop sluice: invalid (limit "shop"): Call.Cost is 60, but this instance's share is 40
 	// big-shop <nil>
 }
@@ -46,14 +45,13 @@ func ExampleGuard_Pause() {
 
 	shop := sluice.Target{Account: "closed-shop"}
 	err = g.Pause(shop, sluice.Forever)
-	if err != nil {
-		log.Fatal(err)
-	}
+	fmt.Println(err)
 	call := sluice.Call{Account: "closed-shop", Endpoint: "orders"}
 	fmt.Println(g.Wait(context.Background(), call))
 	g.Resume(shop)
 	fmt.Println(g.Wait(context.Background(), call))
 	// Output:
+	// <nil>
 	// sluice: paused
 	// <nil>
 }

@@ -71,6 +71,29 @@ func TestAChangeOfPlanKeepsWhatWasSpent(t *testing.T) {
 	})
 }
 
+func TestAnAccountsQuotaLapsesWithItsWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := raise(t, newGuard(t, sluice.Config{Limits: perShop(sluice.Limit{Quota: 120, Per: time.Minute, Kind: sluice.Bucket})}), 1200, 100)
+		require.NoError(t, g.Update(sluice.Settings{Limits: perShop(sluice.Limit{Quota: 2, Per: time.Second, Kind: sluice.Bucket})}))
+		assert.Equal(t, 1, spendAll(g, bigShop))
+	})
+}
+
+func TestAChangeOfPlanCostsNoOtherAccountItsRefund(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{Limits: perShop(sluice.Limit{Quota: 1000, Burst: 1000, Per: time.Minute, Unit: sluice.Points})})
+		call := sluice.Call{Account: "small", Units: sluice.Units{Points: 700}, MaxWait: sluice.NoWait}
+		for i := range 2 {
+			require.NoError(t, do(t.Context(), g, call, func(ctx context.Context) error {
+				time.Sleep(time.Millisecond)
+				raise(t, g, 2000+i, 0)
+				sluice.Correct(ctx, sluice.Units{Points: 10})
+				return nil
+			}))
+		}
+	})
+}
+
 func TestAChangeOfPlanReachesTheWaiters(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGuard(t, sluice.Config{Limits: perShop(sluice.Limit{Quota: 1, Kind: sluice.Concurrent})})

@@ -64,6 +64,23 @@ func TestAHealthyAccountIsNeverRefusedBesideBrokenOnes(t *testing.T) {
 	}
 }
 
+func TestAStrayFailureBesideBrokenAccountsLocksNobodyOut(t *testing.T) {
+	for _, after := range []time.Duration{5 * time.Second, 2 * time.Minute, 20 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			g := newGuard(t, sluice.Config{})
+			for i := range 2 {
+				defer flood(1, func(ctx context.Context) error {
+					defer time.Sleep(time.Second)
+					return do(ctx, g, ordersOf(strconv.Itoa(i)), failWith(errDown))
+				})()
+			}
+			time.Sleep(after + time.Millisecond)
+			failTimes(t, g, 1, ordersOf("healthy"), errDown)
+			assert.NoError(t, do(t.Context(), g, ordersOf("healthy"), succeed), "after %v", after)
+		})
+	}
+}
+
 func TestAnOutageIsCaughtAsFastWithAnyNumberOfAccounts(t *testing.T) {
 	for name, accountOf := range map[string]func(i int) string{
 		"none":   func(int) string { return "" },

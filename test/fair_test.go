@@ -143,6 +143,15 @@ func TestWhatAnAccountCannotUseGoesToTheRest(t *testing.T) {
 	})
 }
 
+func TestTurnsTakenUnderATightLimitAreForgottenWhenItIsRaised(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Name: "app", Quota: 2, Per: time.Minute}}, Fair: true, MaxWait: time.Hour})
+		defer time.AfterFunc(50*time.Second, func() { assert.NoError(t, g.Update(sluice.Settings{Limits: perSecond(100)})) }).Stop()
+		shares, _ := sharesOf(g, time.Minute, rival{callers: 3}, rival{callers: 3}, rival{callers: 3}, rival{callers: 3})
+		assert.InEpsilonSlice(t, []float64{0.25, 0.25, 0.25, 0.25}, shares, 0.05)
+	})
+}
+
 func TestPriorityComesBeforeTurns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGuard(t, sluice.Config{Limits: perSecond(100), Fair: true})

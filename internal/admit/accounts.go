@@ -2,6 +2,7 @@ package admit
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/meter"
@@ -13,7 +14,7 @@ type Terms struct {
 	Quotas []OwnQuota
 }
 
-// An OwnQuota is an account's under the limits of that name.
+// An OwnQuota is an account's under the limits of that name and window.
 type OwnQuota struct {
 	Limit string
 	meter.Own
@@ -21,7 +22,7 @@ type OwnQuota struct {
 
 func (t *Terms) ownAt(m *limit) meter.Own {
 	for _, q := range t.Quotas {
-		if q.Limit == m.name.Limit {
+		if q.Limit == m.name.Limit && q.Per == m.quota.Per {
 			return q.Own
 		}
 	}
@@ -42,13 +43,7 @@ func (l *Limiter) SetTerms(account string, terms Terms) bool {
 	default:
 		ms.terms[account] = terms
 	}
-	changed := old.Weight != terms.Weight
-	for _, m := range ms.limits {
-		if old.ownAt(m) != terms.ownAt(m) {
-			m.unchangedFrom, changed = l.stats.Admitted+1, true
-		}
-	}
-	if changed {
+	if old.Weight != terms.Weight || !slices.Equal(old.Quotas, terms.Quotas) {
 		l.rerouteLocked(now, func(t *ticket) bool { return t.request.Account == account })
 	}
 	return true
@@ -57,7 +52,8 @@ func (l *Limiter) SetTerms(account string, terms Terms) bool {
 // A raise is the rule of a gate whose account has a quota of its own. Only a call names the
 // account, so a gate that a peer's message has made follows the limit's rule, which is no larger.
 type raise struct {
-	own         meter.Own
+	own         meter.Own // zero once it has ended
+	since       time.Duration
 	basis, rule *meter.Rule // rule was worked out when the limit's was basis
 }
 
@@ -68,20 +64,16 @@ func (g *quotaGate) own() meter.Own {
 	return g.raise.own
 }
 
-func (g *quotaGate) setOwn(own meter.Own) {
-	switch own {
-	case g.own():
-	case meter.Own{}:
-		g.raise = nil
-	default:
-		g.raise = &raise{own: own}
+func (g *quotaGate) setOwn(now meter.Now, own meter.Own) {
+	if own != g.own() {
+		g.raise = &raise{own: own, since: now.Mono}
 	}
 }
 
 // dueRule is the rule that g is to follow.
 func (g *quotaGate) dueRule() *meter.Rule {
 	m, r := g.limit, g.raise
-	if r == nil {
+	if r == nil || r.own == (meter.Own{}) {
 		return m.rule
 	}
 	if r.basis != m.rule {

@@ -31,10 +31,15 @@ type circuit struct {
 
 	// These are an endpoint's.
 	spread breaker.Spread
-	// inDoubt says that it was opened or last probed by an account which had failed before. One that
-	// has not may then probe at once, so that a few failing accounts cannot keep the rest out.
-	inDoubt bool
+	// If the account that opened it, or made its last probe in time, had been failing for a while,
+	// that says little of the rest. Those with failures below trusted may then make a few early probes.
+	trusted, earlyProbes int
 }
+
+const earlyProbes = 3
+
+// doubt takes the earlier failures of the account that has opened c or is probing it.
+func (c *circuit) doubt(failures int) { c.trusted, c.earlyProbes = failures/2, earlyProbes }
 
 func (bs *breakers) init(policy breaker.Policy, bound int) {
 	forget := func(_ scopeID, c *circuit) { bs.countTrouble(c, -1) }
@@ -61,6 +66,19 @@ func (bs *breakers) troubledAt(r *Request) (endpoint, account *circuit) {
 	return find(bs.endpoints, ScopeEndpoint), find(bs.accounts, ScopeCall)
 }
 
+// failures is zero for a nil circuit, and state is closed.
+func (c *circuit) failures() int {
+	if c == nil {
+		return 0
+	}
+	return c.Failures()
+}
+
+func (c *circuit) closed(now meter.Now) bool {
+	state, _ := c.state(now)
+	return state == breaker.Closed
+}
+
 func (c *circuit) state(now meter.Now) (breaker.State, time.Duration) {
 	if c == nil {
 		return breaker.Closed, 0
@@ -74,9 +92,9 @@ func (bs *breakers) refusal(now meter.Now, r *Request) Refusal {
 	_, wait := endpoint.state(now)
 	_, own := account.state(now)
 	switch {
-	case wait > 0 && !endpoint.inDoubt:
+	case wait > 0 && min(endpoint.trusted, endpoint.earlyProbes) <= 0:
 		return Refusal{Cause: BreakerOpen, Scope: ScopeEndpoint, RetryAfter: max(wait, own)}
-	case wait > 0 && account != nil, own > 0:
+	case wait > 0 && account.failures() >= endpoint.trusted, own > 0:
 		return Refusal{Cause: BreakerOpen, Scope: ScopeCall, RetryAfter: max(wait, own)}
 	}
 	return Refusal{}
@@ -85,30 +103,34 @@ func (bs *breakers) refusal(now meter.Now, r *Request) Refusal {
 // probing reports whether an attempt like r would be a probe.
 func (bs *breakers) probing(now meter.Now, r *Request) bool {
 	endpoint, account := bs.troubledAt(r)
-	shared, _ := endpoint.state(now)
-	own, _ := account.state(now)
-	return shared != breaker.Closed || own != breaker.Closed
+	return !endpoint.closed(now) || !account.closed(now)
 }
 
-// leave tells r's breakers of its attempt, which may be their probe.
+// leave tells r's breakers of its attempt, which may be the probe of one of them.
 func (bs *breakers) leave(now meter.Now, r *Request, serial uint64) {
 	endpoint, account := bs.troubledAt(r)
-	if account != nil {
+	if !account.closed(now) {
 		account.Leave(now.Mono, serial)
-	}
-	if state, _ := endpoint.state(now); state != breaker.Closed {
+	} else if !endpoint.closed(now) {
+		if _, wait := endpoint.state(now); wait > 0 {
+			endpoint.earlyProbes--
+		} else {
+			endpoint.doubt(max(account.failures(), endpoint.trusted)) // which fades by halves
+		}
 		endpoint.Leave(now.Mono, serial)
-		endpoint.inDoubt = account != nil
 	}
 }
 
 // judge gives an attempt's health to its breakers, and notes in e what that changed.
 func (bs *breakers) judge(now meter.Now, e *lesson, health breaker.Outcome) {
-	r, failedBefore := &e.of.Request, false
+	r, failedBefore := &e.of.Request, 0
 	if r.Account != "" {
 		if c := bs.findOrAdd(bs.accounts, ScopeCall, r, health); c != nil {
-			failedBefore = !c.Calm()
-			e.accountOpened = bs.record(now, e, c, &bs.policy, health)
+			broken := !c.closed(now)
+			failedBefore = c.Failures()
+			if e.accountOpened = bs.record(now, e, c, &bs.policy, health); broken && health == breaker.Failure {
+				health = breaker.Neutral // it says nothing of the endpoint
+			}
 		}
 	}
 	if c := bs.findOrAdd(bs.endpoints, ScopeEndpoint, r, health); c != nil {
@@ -119,8 +141,9 @@ func (bs *breakers) judge(now meter.Now, e *lesson, health breaker.Outcome) {
 		if !c.spread.Wide(&policy) {
 			policy.Failures = math.MaxInt
 		}
-		if e.endpointOpened = bs.record(now, e, c, &policy, health); e.endpointOpened {
-			c.inDoubt = failedBefore
+		wasClosed := c.closed(now)
+		if e.endpointOpened = bs.record(now, e, c, &policy, health); e.endpointOpened && wasClosed {
+			c.doubt(failedBefore)
 		} else if c.Calm() {
 			c.spread.EndRun(now.Mono, &bs.policy)
 		}

@@ -134,6 +134,11 @@ func (g *quotaGate) followRule(now meter.Now) {
 	}
 }
 
+// unchangedSince reports whether g counts as it did when p was charged, so that the charge can be found.
+func (g *quotaGate) unchangedSince(p Permit) bool {
+	return p.serial >= g.limit.unchangedFrom && (g.raise == nil || p.mono >= g.raise.since)
+}
+
 // slowed returns the learned rate, if one is still remembered.
 func (g *quotaGate) slowed(now meter.Now) *learn.Rate {
 	if g.learned != nil && g.learned.Forgotten(now.Mono) {
@@ -213,7 +218,7 @@ func (g *quotaGate) charge(now meter.Now, cost int64, launches bool) {
 // refund gives back the requests that p was charged. If the limit has changed since,
 // that charge cannot be found. If the gate has traded since, a loan may have paid it.
 func (g *quotaGate) refund(now meter.Now, p *grant) {
-	if charged := p.Cost[meter.Requests]; p.serial >= g.limit.unchangedFrom && (g.trade == nil || g.trade.tradedAt < p.mono) {
+	if charged := p.Cost[meter.Requests]; g.unchangedSince(p.Permit) && (g.trade == nil || g.trade.tradedAt < p.mono) {
 		g.Amend(now, p.at(), p.Tab.estimateAt(g), charged, 0)
 		if g.learned != nil {
 			g.learned.Refund(now.Mono, p.mono, charged)

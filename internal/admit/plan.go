@@ -68,7 +68,8 @@ func (l *Limiter) Apply(p Plan) error {
 			x.limits[m.terms] = m
 		}
 	}
-	ms.prices = pricesOf(ms.limits)
+	prices := pricesOf(ms.limits)
+	l.waiting.repriced, ms.prices = prices != ms.prices, prices
 	ms.tabbed = slices.ContainsFunc(ms.limits, (*limit).tabbed)
 	ms.needTabs = ms.tabbed || slices.ContainsFunc(ms.limits, (*limit).auto)
 	l.arrangeKeysLocked(p.Keys)

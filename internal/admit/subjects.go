@@ -69,7 +69,7 @@ func (ms *meters) subjectGate(now meter.Now, m *limit, id uint64, own *meter.Own
 		g = m.newGate(now, id, *cmp.Or(own, &meter.Own{}))
 		g.inherit(now)
 	} else if own != nil {
-		g.setOwn(*own)
+		g.setOwn(now, *own)
 	}
 	g.followRule(now)
 	if s.trimmer == nil && g.Bulky() {
@@ -92,7 +92,7 @@ func (m *limit) hasSubject(id uint64) bool {
 
 func (m *limit) newGate(now meter.Now, subject uint64, own meter.Own) *quotaGate {
 	g := &quotaGate{limit: m, subject: subject}
-	g.setOwn(own)
+	g.setOwn(now, own)
 	if m.exchange != nil {
 		g.trade = &trade{tradedAt: -meter.Horizon}
 	}

@@ -124,7 +124,7 @@ func (g estimateGate) correct(now meter.Now, p Permit, e *entry, actual int64) {
 	charged, owed := max(0, e.units-e.borrowed), max(0, actual-e.borrowed)
 	more := owed - charged
 	switch {
-	case p.serial >= g.limit.unchangedFrom || g.limit.quota.Kind.Calendar():
+	case g.unchangedSince(p) || g.limit.quota.Kind.Calendar():
 		g.Amend(now, p.at(), &e.estimate, charged, owed)
 		if more > 0 && g.limit.records != nil {
 			g.spendLease(now, more)

@@ -186,7 +186,7 @@ func (t *Transfer) settleLocked(now meter.Now, m *limit, r *Request, mayStand bo
 	unnamed := m.byAccount && t.Account == "" || m.byEndpoint && t.Endpoint == ""
 	repaid := func(g *quotaGate) bool { return g.limit == m && (g == own || unnamed) }
 	covers := func(g *quotaGate, p Permit, paid int64) bool {
-		return mayStand && g == own && paid >= cost && p.serial >= m.unchangedFrom && now.Mono-p.mono <= m.freshFor()
+		return mayStand && g == own && paid >= cost && g.unchangedSince(p) && now.Mono-p.mono <= m.freshFor()
 	}
 	for i := range t.charges {
 		c := &t.charges[i]

@@ -14,10 +14,11 @@ import (
 // waiting is the line, and the one timer that serves it.
 type waiting struct {
 	line.Line
-	most    int
-	ring    func()
-	timer   *time.Timer
-	timerAt time.Duration // Never while the timer is not set
+	most     int
+	repriced bool // the turns were taken at other prices, and the next reroute is of everyone
+	ring     func()
+	timer    *time.Timer
+	timerAt  time.Duration // Never while the timer is not set
 }
 
 func (w *waiting) setTimer(now, at time.Duration) {
@@ -251,6 +252,10 @@ func (l *Limiter) rerouteLocked(now meter.Now, affected func(*ticket) bool) {
 		l.waiting.Remove(&t.Waiter)
 	}
 	alone := l.waiting.Len() == 0
+	if l.waiting.repriced {
+		l.waiting.ForgetTurns()
+		l.waiting.repriced = false
+	}
 	for _, t := range tickets {
 		l.replaceLocked(now, t, alone)
 	}

@@ -2,7 +2,6 @@ package line
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/sluice/sluice/internal/minheap"
 )
@@ -35,13 +34,16 @@ type account struct {
 	newest  *Waiter
 	waiters int64
 	// Its turns are taken up to taken, and booked up to booked. Unused has those whose
-	// waiters left, soonest first: without them, calls that time out would starve the rest.
+	// waiters left, by turn: without them, calls that time out would starve the rest.
 	taken, booked int64
-	unused        []booking
+	unused        minheap.Heap[int64, *booking]
 	slot          minheap.Slot // in waiting or resting
 }
 
-type booking struct{ turn, cost int64 }
+type booking struct {
+	cost int64
+	slot minheap.Slot
+}
 
 // join returns the account of a new waiter, which the caller must link in and recount.
 func (r *rota) join(name string) *account {
@@ -56,7 +58,7 @@ func (r *rota) join(name string) *account {
 	if a.waiters == 0 {
 		r.resting.Remove(&a.slot)
 		r.opening = later(r.opening, 1) // so that new accounts keep their order
-		a.booked, a.unused = max(a.taken, r.opening), nil
+		a.booked, a.unused = max(a.taken, r.opening), minheap.Heap[int64, *booking]{}
 	}
 	return a
 }
@@ -83,10 +85,10 @@ func (r *rota) recount(a *account, change int64) {
 // book gives a turn to a waiter that has come to the front of its lane.
 func (r *rota) book(w *Waiter) {
 	a := w.account
-	for len(a.unused) > 0 {
-		b := a.unused[0]
-		if a.unused = a.unused[1:]; b.turn >= r.now {
-			w.turn, a.booked = b.turn, later(a.booked, w.TurnCost-b.cost)
+	for a.unused.Len() > 0 {
+		b, turn := a.unused.Min()
+		if a.unused.Remove(&b.slot); turn >= r.now {
+			w.turn, a.booked = turn, later(a.booked, w.TurnCost-b.cost)
 			return
 		}
 	}
@@ -96,13 +98,9 @@ func (r *rota) book(w *Waiter) {
 
 // giveUp keeps the turn of a waiter that leaves unserved for the next of its account.
 func (r *rota) giveUp(w *Waiter) {
-	a := w.account
-	if w.turn >= max(r.now, 1) {
-		at := len(a.unused)
-		for at > 0 && a.unused[at-1].turn > w.turn {
-			at--
-		}
-		a.unused = slices.Insert(a.unused, at, booking{w.turn, w.TurnCost})
+	if w.turn >= r.now {
+		b := &booking{cost: w.TurnCost}
+		w.account.unused.Set(&b.slot, b, w.turn)
 	}
 }
 

@@ -142,6 +142,13 @@ func (l *Line) BeFair() { l.rotas = new([Priorities]rota) }
 // Fair reports whether accounts take turns.
 func (l *Line) Fair() bool { return l.rotas != nil }
 
+// ForgetTurns lets all accounts begin level, if nobody is waiting.
+func (l *Line) ForgetTurns() {
+	if l.length == 0 && l.Fair() {
+		clear(l.rotas[:])
+	}
+}
+
 // newestOf returns the end of the list that w is in.
 func (l *Line) newestOf(w *Waiter) **Waiter {
 	if w.account != nil {
@@ -262,9 +269,7 @@ func (l *Line) Dispatch(now meter.Now) time.Duration {
 		l.serve(now, l.root.first)
 	}
 	if l.sleepers.Len() == 0 {
-		if l.length == 0 && l.Fair() {
-			clear(l.rotas[:]) // nobody was kept waiting, so nobody owes a turn
-		}
+		l.ForgetTurns()
 		return meter.Never
 	}
 	_, due := l.sleepers.Min()

@@ -1,12 +1,17 @@
 package meter
 
-import "math/bits"
+import (
+	"math/bits"
+	"time"
+)
 
 // Own is one account's part of a Quota that is kept by account. A field that is below the
 // Quota's stands for the Quota's. It is part of a stored format.
 type Own struct {
 	Units int64 `json:"units,omitempty"`
 	Burst int64 `json:"burst,omitempty"`
+	// Per is the window that they were meant for. They say nothing of any other.
+	Per time.Duration `json:"per,omitempty"`
 }
 
 // Raised returns r for an account with a quota of its own. If r's turns are linked to those of
@@ -14,7 +19,7 @@ type Own struct {
 func (r *Rule) Raised(own Own, linked bool) *Rule {
 	q := r.Quota
 	q.Units, q.Burst = max(q.Units, min(own.Units, MostHeld)), max(q.Burst, own.Burst)
-	if linked && r.turns.cycle > 0 && q.NeedsTurns(r.Size) {
+	if own.Per != r.Per || linked && r.turns.cycle > 0 && q.NeedsTurns(r.Size) {
 		return r
 	}
 	raised := NewRule(q, r.Member)
