@@ -61,5 +61,5 @@ const (
 var breakerStates = [...]BreakerState{breaker.Closed: BreakerClosed, breaker.Open: BreakerOpen, breaker.HalfOpen: BreakerHalfOpen}
 
 func (x *execution) emitBreaker(key string, e admit.Effects) {
-	x.emit(Event{Kind: EventBreaker, Call: x.call, Key: key, Breaker: breakerStates[e.Breaker], RetryAfter: e.Cooldown})
+	x.emit(Event{Kind: EventBreaker, Call: x.call, Key: key, Breaker: breakerStates[e.Breaker], Scope: Scope(e.Scope), RetryAfter: e.Cooldown})
 }

@@ -26,7 +26,7 @@ type Cache[K comparable, V any] struct {
 	guard  *Guard
 	began  time.Time
 	table  *table.Table[K, V]
-	loader *loader.Loader[K, Call, V]
+	loader *loader.Loader[K, loadGroup, V]
 	saver  *saver.Saver[K, V] // nil without a Store
 
 	misses, stale, fallbacks, rejected atomic.Uint64
@@ -64,7 +64,7 @@ func NewCache[K comparable, V any](g *Guard, config CacheConfig[K, V]) (*Cache[K
 		return nil, fmt.Errorf("sluice: %w", err)
 	}
 	c.table.SetTTL(min(config.TTL, meter.Horizon), config.StaleFor)
-	c.loader = loader.New(loader.Config[K, Call, V]{
+	c.loader = loader.New(loader.Config[K, loadGroup, V]{
 		Table: c.table, Limiter: g.limiter, Now: c.now, Run: c.runBatch, Linger: config.Linger,
 		RefreshAt: config.RefreshAt, RefreshGroup: c.refreshGroup, RetryBase: g.config.Retry.Base, RetryCap: g.config.Retry.Cap,
 		MaxBatch: config.MaxBatch, MaxLoads: config.MaxLoads, MaxWarm: config.MaxWarm, MaxTasks: max(config.MaxLoads, int(entries)),
@@ -235,7 +235,7 @@ func (c *Cache[K, V]) KeepWarm(every time.Duration, keys ...K) error {
 	if every < time.Millisecond || every > maxPer {
 		return fmt.Errorf("sluice: KeepWarm: the interval is %v; it must be from 1ms to 366 days", every)
 	}
-	grouped := make([]loader.Grouped[K, Call], len(keys))
+	grouped := make([]loader.Grouped[K, loadGroup], len(keys))
 	for i, key := range keys {
 		load, _, err := c.callFor(key)
 		if err != nil {

@@ -39,9 +39,14 @@ func equalsItself[K comparable](key K) bool {
 	return same == key
 }
 
+// A loadGroup is the Call that keys must share to be loaded together. The compiler spells out
+// a type argument's fields in the name of each function that it makes, so Call itself would
+// add 50 KB to a binary.
+type loadGroup struct{ Call }
+
 // callFor returns the Call that loads key, with its priority and units set apart, since
 // keys that differ in those travel together.
-func (c *Cache[K, V]) callFor(key K) (load loader.Load[Call], priority Priority, _ *Error) {
+func (c *Cache[K, V]) callFor(key K) (load loader.Load[loadGroup], priority Priority, _ *Error) {
 	if !equalsItself(key) {
 		return load, priority, invalid(errors.New("the key holds a NaN"))
 	}
@@ -62,14 +67,14 @@ func (c *Cache[K, V]) callFor(key K) (load loader.Load[Call], priority Priority,
 		group.Units.describe(load.Units)
 	}
 	priority, group.Priority, group.Units = group.Priority, Normal, Units{}
-	load.Group = group
+	load.Group.Call = group
 	return load, priority, nil
 }
 
 // refreshGroup returns the Call that would refresh key, and whether one should.
-func (c *Cache[K, V]) refreshGroup(key K) (loader.Load[Call], bool) {
+func (c *Cache[K, V]) refreshGroup(key K) (loader.Load[loadGroup], bool) {
 	if c.guard.settings.Load().Degraded {
-		return loader.Load[Call]{}, false
+		return loader.Load[loadGroup]{}, false
 	}
 	load, _, err := c.callFor(key)
 	return load, err == nil
@@ -99,7 +104,7 @@ const (
 // A batchCall takes one batch through the guard.
 type batchCall[K comparable, V any] struct {
 	*Cache[K, V]
-	batch    *loader.Batch[K, Call, V]
+	batch    *loader.Batch[K, loadGroup, V]
 	x        execution
 	attempts int
 	last     fetched[K, V]
@@ -114,7 +119,7 @@ type fetched[K comparable, V any] struct {
 	judged    bool // verdict is that of err
 }
 
-func (c *Cache[K, V]) runBatch(batch *loader.Batch[K, Call, V]) {
+func (c *Cache[K, V]) runBatch(batch *loader.Batch[K, loadGroup, V]) {
 	b := &batchCall[K, V]{Cache: c, batch: batch}
 	b.conclude(b.call)
 }
@@ -148,7 +153,7 @@ func (b *batchCall[K, V]) call() *Error {
 		call, level := b.batch.Call()
 		call.Priority = priorityAt(level)
 		b.x = execution{load: b, delegates: true}
-		b.x.begin(b.batch.Context, b.guard, &call)
+		b.x.begin(b.batch.Context, b.guard, &call.Call)
 		b.x.request.Handle, b.x.timeout = &b.batch.Handle, min(b.config.LoadTimeout, cmp.Or(b.x.timeout, meter.Never))
 		_, err := run(&b.x, b.attempt)
 		// A refusal at one priority must not answer a reader who came with a higher.

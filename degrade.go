@@ -32,7 +32,7 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 		r.deadline = now + min(time.Until(deadline), meter.Horizon)
 	}
 
-	wants := make([]loader.Want[K, Call, V], 0, len(keys))
+	wants := make([]loader.Want[K, loadGroup, V], 0, len(keys))
 	for _, key := range keys {
 		load, priority, refused := r.admit(key)
 		var held *table.Entry[K, V]
@@ -44,9 +44,9 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 			}
 		}
 		if refused == nil {
-			wants = append(wants, loader.Want[K, Call, V]{Key: key, Load: load, Priority: priority.level()})
+			wants = append(wants, loader.Want[K, loadGroup, V]{Key: key, Load: load, Priority: priority.level()})
 		} else {
-			result, err := r.degrade(key, load.Group, held, refused)
+			result, err := r.degrade(key, load.Group.Call, held, refused)
 			answer(key, result, err)
 		}
 	}
@@ -67,7 +67,7 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 
 // makeWay frees what the loads need, if the reader is an attempt of the same guard. It may have
 // to wait for one that another has begun, which cannot take over its permit.
-func (r *read[K, V]) makeWay(wants []loader.Want[K, Call, V]) {
+func (r *read[K, V]) makeWay(wants []loader.Want[K, loadGroup, V]) {
 	d := delegationIn(r.ctx).on(r.guard)
 	for i := 0; d != nil && i < len(wants); i++ {
 		if w := &wants[i]; i == 0 || w.Group != wants[i-1].Group {
@@ -77,7 +77,7 @@ func (r *read[K, V]) makeWay(wants []loader.Want[K, Call, V]) {
 }
 
 // admit says how key is to be loaded, or why it is not to be.
-func (r *read[K, V]) admit(key K) (loader.Load[Call], Priority, *Error) {
+func (r *read[K, V]) admit(key K) (loader.Load[loadGroup], Priority, *Error) {
 	load, priority, err := r.callFor(key)
 	switch priority = priorityIn(r.ctx, priority); {
 	case err != nil:
@@ -101,7 +101,7 @@ func (r *read[K, V]) held(key K) *table.Entry[K, V] {
 	return nil
 }
 
-func (r *read[K, V]) await(w *loader.Want[K, Call, V]) (Result[V], error) {
+func (r *read[K, V]) await(w *loader.Want[K, loadGroup, V]) (Result[V], error) {
 	outcome := loader.Result[K, V]{Entry: w.Entry, Err: w.Err}
 	var held *table.Entry[K, V]
 	if f := w.Flight; f != nil {
@@ -118,7 +118,7 @@ func (r *read[K, V]) await(w *loader.Want[K, Call, V]) (Result[V], error) {
 		if d := delegationIn(r.ctx); d != nil {
 			d.missed(r.guard, err)
 		}
-		return r.degrade(w.Key, w.Group, held, err)
+		return r.degrade(w.Key, w.Group.Call, held, err)
 	case e.Absent != nil:
 		return Result[V]{}, e.Absent
 	default:
@@ -130,7 +130,7 @@ func (r *read[K, V]) await(w *loader.Want[K, Call, V]) (Result[V], error) {
 
 // follow waits for a load until it ends, or until waiting has become pointless.
 // It also returns the held entry that it went by, which may be gone a moment later.
-func (r *read[K, V]) follow(w *loader.Want[K, Call, V]) (loader.Result[K, V], *table.Entry[K, V]) {
+func (r *read[K, V]) follow(w *loader.Want[K, loadGroup, V]) (loader.Result[K, V], *table.Entry[K, V]) {
 	for {
 		p, now := r.loader.Progress(w.Flight), r.now()
 		if p.Entry != nil {

@@ -42,8 +42,9 @@ type Event struct {
 	RetryAfter time.Duration
 	// Err is the provider's error or the fault. Its text may hold secrets.
 	Err error
-	// Breaker is the breaker's new state.
+	// Breaker is the breaker's new state, and Scope the calls like this one that it covers.
 	Breaker BreakerState
+	Scope   Scope `json:",omitzero"`
 	Fleet   Fleet
 	// Cache names the cache concerned, and Age is that of its stale answer.
 	Cache string
@@ -120,42 +121,35 @@ func refusalEvent(call *Call, why *admit.Refusal) (_ Event, notable bool) {
 type eventLog struct {
 	logger *slog.Logger
 	guard  string
-	folder fold.Folder[eventSort, Event]
-}
-
-type eventSort struct {
-	kind    EventKind
-	reason  Reason
-	subject string
-	breaker BreakerState
-	fleet   Fleet
+	folder fold.Folder
 }
 
 func newEventLog(logger *slog.Logger, guard string) *eventLog {
 	if logger == nil {
 		return nil
 	}
-	l := &eventLog{logger: logger, guard: guard}
-	l.folder.Write = func(e *Event, count int) { l.write(context.Background(), e, count) }
-	l.folder.Coarsen = func(s eventSort) eventSort { return eventSort{kind: s.kind} }
-	return l
+	return &eventLog{logger: logger, guard: guard}
 }
 
-func sortOf(e *Event) eventSort {
-	s := eventSort{kind: e.Kind, reason: e.Reason, subject: e.Limit + e.Cache, breaker: e.Breaker, fleet: e.Fleet}
+func sortOf(e *Event) fold.Sort {
+	subject, numbers := e.Limit+e.Cache, [2]int{e.Fleet.Size, e.Fleet.Rank}
 	switch e.Kind {
 	case EventBreaker:
-		s.subject = e.Call.Endpoint
+		subject, numbers[0] = e.Call.Endpoint, int(e.Scope)
 	case EventFault: // by what failed, which the text begins with
 		text := e.Err.Error()
-		s.subject = text[:min(len(text), 16)]
+		subject = text[:min(len(text), 16)]
 	}
-	return s
+	return fold.Sort{Kind: string(e.Kind), Names: [3]string{string(e.Reason), subject, string(e.Breaker)}, Numbers: numbers}
 }
 
 func (l *eventLog) add(ctx context.Context, e Event) {
-	if l != nil && l.folder.First(sortOf(&e), &e) {
-		l.write(ctx, &e, 1)
+	if l == nil {
+		return
+	}
+	kept := e // or e would be allocated where there is no log
+	if l.folder.First(sortOf(&kept), func(count int) { l.write(context.Background(), &kept, count) }) {
+		l.write(ctx, &kept, 1)
 	}
 }
 
@@ -184,6 +178,8 @@ func (l *eventLog) write(ctx context.Context, e *Event, count int) {
 	switch e.Kind {
 	case EventRetry:
 		level = slog.LevelInfo
+	case EventBreaker:
+		attrs = append(attrs, slog.String("scope", e.Scope.String()))
 	case EventFleet:
 		level, attrs = slog.LevelInfo, append(attrs, slog.Int("size", e.Fleet.Size), slog.Int("rank", e.Fleet.Rank))
 	case EventStale:

@@ -21,11 +21,16 @@ func ordersOf(account string) sluice.Call {
 
 func TestAnAccountsFailuresAreItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newGuard(t, sluice.Config{})
+		var events eventRecorder
+		g := newGuard(t, sluice.Config{OnEvent: events.add})
 		failTimes(t, g, 20, ordersOf("broken"), errDown)
+		failTimes(t, g, 20, sluice.Call{Endpoint: "prices", Attempts: 1}, errDown)
+		opened := events.of(sluice.EventBreaker)
+		require.Len(t, opened, 2)
+		assert.Equal(t, []sluice.Scope{sluice.ScopeCall, sluice.ScopeEndpoint}, []sluice.Scope{opened[0].Scope, opened[1].Scope})
 		refusal := errorOf(t, do(t.Context(), g, ordersOf("broken"), succeed))
 		assert.Equal(t, &sluice.Error{Reason: sluice.ReasonBreakerOpen, Scope: sluice.ScopeCall, RetryAfter: time.Second}, refusal)
-		assert.Equal(t, sluice.BreakerStats{Endpoint: "orders", Account: "broken", State: sluice.BreakerOpen, Failures: 20, RetryAfter: time.Second}, g.Stats().Breakers[0])
+		assert.Contains(t, g.Stats().Breakers, sluice.BreakerStats{Endpoint: "orders", Account: "broken", State: sluice.BreakerOpen, Failures: 20, RetryAfter: time.Second})
 		assert.NoError(t, do(t.Context(), g, sluice.Call{Endpoint: "items", Account: "broken"}, succeed))
 
 		failTimes(t, g, 1, ordersOf("healthy"), errDown) // a stray one
@@ -34,7 +39,7 @@ func TestAnAccountsFailuresAreItsOwn(t *testing.T) {
 		assert.ErrorIs(t, do(t.Context(), g, ordersOf("broken"), succeed), sluice.ErrBreakerOpen, "another's success does not close it")
 		time.Sleep(time.Second)
 		assert.NoError(t, do(t.Context(), g, ordersOf("broken"), succeed))
-		assert.Equal(t, []sluice.BreakerStats{{Endpoint: "orders", State: sluice.BreakerClosed}}, g.Stats().Breakers)
+		assert.Equal(t, []sluice.BreakerStats{{Endpoint: "orders", State: sluice.BreakerClosed}}, g.Stats().Breakers[1:])
 	})
 }
 

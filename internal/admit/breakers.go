@@ -26,8 +26,8 @@ type breakers struct {
 // A circuit is a breaker in one of the tables.
 type circuit struct {
 	breaker.Breaker
-	endpoint, account string
-	heardAt           time.Duration
+	id      scopeID
+	heardAt time.Duration
 
 	// These are an endpoint's.
 	spread breaker.Spread
@@ -159,7 +159,7 @@ func (bs *breakers) record(now meter.Now, e *lesson, c *circuit, policy *breaker
 	bs.countTrouble(c, -1)
 	defer bs.countTrouble(c, 1)
 	c.heardAt = now.Mono
-	return e.judge(now, &c.Breaker, policy, health)
+	return e.judge(now, &c.Breaker, c.id.Scope, policy, health)
 }
 
 // findOrAdd returns r's breaker in a table, or nil if it has none and needs none.
@@ -167,7 +167,7 @@ func (bs *breakers) findOrAdd(table *simplelru.LRU[scopeID, *circuit], s Scope, 
 	id := idOf(s, "", r.Endpoint, r.Account)
 	c, ok := table.Get(id)
 	if !ok && (health == breaker.Failure || bs.policy.Ratio > 0) {
-		c = &circuit{endpoint: id.endpoint, account: id.account}
+		c = &circuit{id: id}
 		table.Add(id, c)
 	}
 	return c

@@ -77,7 +77,7 @@ func (l *Limiter) Halt(endpoint, account string, d time.Duration) bool {
 		until = now.Mono + d
 	}
 	h.until[id], h.noneEndsBefore = until, min(h.noneEndsBefore, until)
-	l.rerouteLocked(now, func(t *ticket) bool { return id == idOf(id.scope, "", t.request.Endpoint, t.request.Account) })
+	l.rerouteLocked(now, func(t *ticket) bool { return id == idOf(id.Scope, "", t.request.Endpoint, t.request.Account) })
 	return true
 }
 

@@ -29,7 +29,7 @@ type learning struct {
 
 func (n *learning) init(policy breaker.Policy, bound int, waiters *line.Line) {
 	n.line = waiters
-	n.scopes = newLRU(bound, func(id scopeID, _ *scopeGate) { n.kinds[id.scope]-- })
+	n.scopes = newLRU(bound, func(id scopeID, _ *scopeGate) { n.kinds[id.Scope]-- })
 	n.breakers.init(policy, bound)
 	n.updateQuiet()
 }
@@ -85,7 +85,7 @@ func (n *learning) scope(now meter.Now, id scopeID) *scopeGate {
 		}
 	}
 	g = &scopeGate{id: id}
-	n.kinds[id.scope]++
+	n.kinds[id.Scope]++
 	n.scopes.Add(id, g)
 	n.updateQuiet()
 	return g
@@ -102,7 +102,7 @@ type lesson struct {
 }
 
 // judge gives a breaker the health that the attempt showed.
-func (e *lesson) judge(now meter.Now, b *breaker.Breaker, policy *breaker.Policy, health breaker.Outcome) (opened bool) {
+func (e *lesson) judge(now meter.Now, b *breaker.Breaker, s Scope, policy *breaker.Policy, health breaker.Outcome) (opened bool) {
 	if e.of.late {
 		health = health.Late()
 	}
@@ -110,7 +110,7 @@ func (e *lesson) judge(now meter.Now, b *breaker.Breaker, policy *breaker.Policy
 	if e.of.late && health == breaker.Neutral || !b.Record(now.Mono, policy, e.of.serial, e.latest, health) {
 		return false
 	}
-	e.BreakerChanged = true
+	e.BreakerChanged, e.Scope = true, s
 	e.Breaker, e.Cooldown = b.State(now.Mono)
 	return e.Breaker == breaker.Open
 }
@@ -138,7 +138,7 @@ func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e
 			// Calls in flight together fail together, and count as one.
 			health, g.counted = breaker.Failure, latest
 		}
-		e.scopeOpened = e.judge(now, &g.throttles, &runs, health) || e.scopeOpened
+		e.scopeOpened = e.judge(now, &g.throttles, g.id.Scope, &runs, health) || e.scopeOpened
 	}
 	if e.paused != nil {
 		o.Throttles = e.paused.throttles.Run()

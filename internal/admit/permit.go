@@ -77,9 +77,10 @@ type Outcome struct {
 
 // Effects is what an Outcome changed.
 type Effects struct {
-	// BreakerChanged says that a breaker moved to Breaker, for Cooldown if open.
+	// BreakerChanged says that the breaker of Scope moved to Breaker, for Cooldown if open.
 	BreakerChanged bool
 	Breaker        breaker.State
+	Scope          Scope
 	// NewPause says that the scope's pause now ends later than it did.
 	NewPause bool
 	// OtherKey says that the call could go by another key.

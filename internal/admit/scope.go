@@ -10,24 +10,25 @@ import (
 	"github.com/sluice/sluice/internal/admit/meter"
 )
 
+// The fields of a scopeID are exported only to keep the names of the tables' functions short.
 type scopeID struct {
-	scope                  Scope
-	key, endpoint, account string
+	Scope                  Scope
+	Key, Endpoint, Account string
 }
 
 func idOf(s Scope, key, endpoint, account string) scopeID {
-	id := scopeID{scope: s, key: key}
+	id := scopeID{Scope: s, Key: key}
 	if s.byEndpoint() {
-		id.endpoint = endpoint
+		id.Endpoint = endpoint
 	}
 	if s.byAccount() {
-		id.account = account
+		id.Account = account
 	}
 	return id
 }
 
 func (id scopeID) holds(t *ticket) bool {
-	return id == idOf(id.scope, t.key.name, t.request.Endpoint, t.request.Account)
+	return id == idOf(id.Scope, t.key.name, t.request.Endpoint, t.request.Account)
 }
 
 // A scopeGate holds what the provider has said about one scope.
@@ -61,7 +62,7 @@ func (g *scopeGate) lapsed(now meter.Now) bool {
 }
 
 func (g *scopeGate) Level() line.Level {
-	return [...]line.Level{ScopeCall: line.Account, ScopeEndpoint: line.Endpoint, ScopeAccount: line.Account, ScopeApp: line.Group}[g.id.scope]
+	return [...]line.Level{ScopeCall: line.Account, ScopeEndpoint: line.Endpoint, ScopeAccount: line.Account, ScopeApp: line.Group}[g.id.Scope]
 }
 
 func (g *scopeGate) ReadyAt(now meter.Now, cost, ahead int64, priority int) time.Duration {
@@ -91,7 +92,7 @@ func (g *scopeGate) Charge(now meter.Now, cost int64, serial uint64) {
 const providerLimit = "provider"
 
 func (g *scopeGate) refusal(now meter.Now) Refusal {
-	r := Refusal{Cause: Limited, Scope: g.id.scope, Limit: providerLimit}
+	r := Refusal{Cause: Limited, Scope: g.id.Scope, Limit: providerLimit}
 	if now.Mono < g.pausedUntil {
 		r.Cause = Paused
 	}
@@ -101,10 +102,10 @@ func (g *scopeGate) refusal(now meter.Now) Refusal {
 // shut returns the refusal of a call that the scope turns away outright, if it does.
 func (g *scopeGate) shut(now meter.Now, attempt bool) Refusal {
 	if now.Mono < g.exhaustedUntil {
-		return Refusal{Cause: Exhausted, Scope: g.id.scope, Limit: providerLimit, RetryAfter: g.exhaustedUntil - now.Mono}
+		return Refusal{Cause: Exhausted, Scope: g.id.Scope, Limit: providerLimit, RetryAfter: g.exhaustedUntil - now.Mono}
 	}
 	if _, wait := g.throttles.State(now.Mono); wait > 0 && attempt {
-		return Refusal{Cause: BreakerOpen, Scope: g.id.scope, RetryAfter: max(wait, g.pausedUntil-now.Mono)}
+		return Refusal{Cause: BreakerOpen, Scope: g.id.Scope, RetryAfter: max(wait, g.pausedUntil-now.Mono)}
 	}
 	return Refusal{}
 }

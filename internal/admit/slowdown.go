@@ -11,7 +11,7 @@ import (
 // points to none, that of the throttled scope alone. Under a limit on tokens or points,
 // no configured rate says how many calls are leaving, so the scope's is measured.
 func (l *Limiter) slowDownLocked(now meter.Now, p *grant, throttled *scopeGate) {
-	scope := throttled.id.scope
+	scope := throttled.id.Scope
 	var slowest, matching *quotaGate
 	var estimatedPer time.Duration
 	for _, m := range p.key.limits {

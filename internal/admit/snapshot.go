@@ -146,11 +146,11 @@ func (l *Limiter) snapshot() Snapshot {
 		}
 	}
 	for _, c := range l.learning.endpoints.Values() {
-		s.addBreaker(now, &c.Breaker, BreakerState{Endpoint: c.endpoint})
+		s.addBreaker(now, &c.Breaker, BreakerState{Endpoint: c.id.Endpoint})
 	}
 	for _, c := range l.learning.accounts.Values() {
 		if !c.Calm() {
-			s.addBreaker(now, &c.Breaker, BreakerState{Endpoint: c.endpoint, Account: c.account})
+			s.addBreaker(now, &c.Breaker, BreakerState{Endpoint: c.id.Endpoint, Account: c.id.Account})
 		}
 	}
 	for _, g := range l.learning.scopes.Values() {
@@ -158,7 +158,7 @@ func (l *Limiter) snapshot() Snapshot {
 	}
 	for id := range l.halts.until {
 		if left := l.halts.left(now, id); left > 0 {
-			s.Halts = append(s.Halts, PauseState{Scope: id.scope, Endpoint: id.endpoint, Account: id.account, Left: left})
+			s.Halts = append(s.Halts, PauseState{Scope: id.Scope, Endpoint: id.Endpoint, Account: id.Account, Left: left})
 		}
 	}
 	return s
@@ -200,9 +200,9 @@ func (s *Snapshot) addScope(now meter.Now, g *scopeGate) {
 	}
 	id := g.id
 	if g.throttles.Failures() > 0 {
-		s.addBreaker(now, &g.throttles, BreakerState{Key: id.key, Endpoint: id.endpoint, Account: id.account, Throttled: true})
+		s.addBreaker(now, &g.throttles, BreakerState{Key: id.Key, Endpoint: id.Endpoint, Account: id.Account, Throttled: true})
 	}
-	p := PauseState{Scope: id.scope, Key: id.key, Endpoint: id.endpoint, Account: id.account, Exhausted: now.Mono < g.exhaustedUntil,
+	p := PauseState{Scope: id.Scope, Key: id.Key, Endpoint: id.Endpoint, Account: id.Account, Exhausted: now.Mono < g.exhaustedUntil,
 		Left: max(g.pausedUntil, g.exhaustedUntil, g.spentUntil(now)) - now.Mono}
 	if g.learned != nil && !math.IsInf(g.learned.PerSecond(now.Mono), 1) {
 		p.Learned = g.learned.PerSecond(now.Mono)

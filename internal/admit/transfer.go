@@ -235,7 +235,7 @@ func (m *limit) freshFor() time.Duration {
 func (t *Transfer) passesLocked(now meter.Now, r *Request, seated bool, held []*quotaGate) bool {
 	l := t.key.limiter
 	paid := func(g *scopeGate, unit meter.Unit) bool {
-		return g.id == idOf(g.id.scope, t.key.name, t.Endpoint, t.Account) && r.Cost[unit] <= t.Cost[unit] &&
+		return g.id == idOf(g.id.Scope, t.key.name, t.Endpoint, t.Account) && r.Cost[unit] <= t.Cost[unit] &&
 			now.Mono >= g.pausedUntil && now.Mono-t.mono <= alwaysStale
 	}
 	var unpaid []line.Step
@@ -267,8 +267,8 @@ func (t *Transfer) passesLocked(now meter.Now, r *Request, seated bool, held []*
 func (t *Transfer) refundPaceLocked(now meter.Now, which func(*scopeGate) bool) {
 	l := t.key.limiter
 	for g := range l.learning.scopesOf(now, t.key.name, t.Endpoint, t.Account) {
-		if g.learned != nil && !t.unpaced[g.id.scope] && which(g) {
-			t.unpaced[g.id.scope] = true
+		if g.learned != nil && !t.unpaced[g.id.Scope] && which(g) {
+			t.unpaced[g.id.Scope] = true
 			g.learned.Refund(now.Mono, t.mono, t.Cost[meter.Requests])
 			l.waiting.Poke(g)
 		}

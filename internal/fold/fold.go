@@ -13,54 +13,57 @@ const (
 	maxSorts = 256
 )
 
-// A Folder passes the first event of each sort S, and writes the rest as a count.
-// Its timer runs only while events keep coming. It is safe for concurrent use.
-type Folder[S comparable, E any] struct {
-	// Write is given the latest of count repeats, with no lock held.
-	Write func(latest *E, count int)
-	// Coarsen maps a sort to one of a few, which are used past the bound.
-	Coarsen func(S) S
+// A Sort tells unlike events apart. Past the bound, only its Kind does.
+type Sort struct {
+	Kind    string
+	Names   [3]string
+	Numbers [2]int
+}
 
+// A Folder passes the first event of each sort, and writes the rest as a count.
+// Its timer runs only while events keep coming. It is safe for concurrent use.
+type Folder struct {
 	mu      sync.Mutex
-	repeats map[S]*repeats[E]
+	repeats map[Sort]*repeats
 	timer   *time.Timer
 	closed  bool
 }
 
-type repeats[E any] struct {
-	latest E
+type repeats struct {
+	latest func(count int)
 	count  int
 }
 
-// First reports whether e is the first of its sort, which the caller then writes.
-func (f *Folder[S, E]) First(sort S, e *E) bool {
+// First reports whether an event is the first of its sort, which the caller then writes. If it
+// turns out to be the latest of some repeats, write is given their count, with no lock held.
+func (f *Folder) First(sort Sort, write func(count int)) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.repeats[sort] == nil && len(f.repeats) >= maxSorts {
-		sort = f.Coarsen(sort)
+		sort = Sort{Kind: sort.Kind}
 	}
 	if r := f.repeats[sort]; r != nil {
-		r.latest, r.count = *e, r.count+1
+		r.latest, r.count = write, r.count+1
 		return false
 	}
 	if f.repeats == nil {
-		f.repeats = map[S]*repeats[E]{}
+		f.repeats = map[Sort]*repeats{}
 	}
-	f.repeats[sort] = &repeats[E]{}
+	f.repeats[sort] = &repeats{}
 	if f.timer == nil && !f.closed {
 		f.timer = time.AfterFunc(Every, f.flush)
 	}
 	return true
 }
 
-func (f *Folder[S, E]) flush() {
-	var due []repeats[E]
+func (f *Folder) flush() {
+	var due []repeats
 	f.mu.Lock()
 	for sort, r := range f.repeats {
 		if r.count == 0 {
 			delete(f.repeats, sort)
 		} else {
-			due, *r = append(due, *r), repeats[E]{}
+			due, *r = append(due, *r), repeats{}
 		}
 	}
 	if f.timer != nil {
@@ -72,12 +75,12 @@ func (f *Folder[S, E]) flush() {
 	}
 	f.mu.Unlock()
 	for _, r := range due {
-		f.Write(&r.latest, r.count)
+		r.latest(r.count)
 	}
 }
 
 // Close writes the repeats that are left, and stops the timer for good.
-func (f *Folder[S, E]) Close() {
+func (f *Folder) Close() {
 	f.mu.Lock()
 	f.closed = true
 	f.mu.Unlock()

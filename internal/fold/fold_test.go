@@ -12,8 +12,10 @@ import (
 func TestRepeatsAreWrittenAsACount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		written := make(chan string, 10)
-		f := Folder[int, string]{Write: func(e *string, count int) { written <- fmt.Sprint(*e, count) }}
-		first := func(sort int, e string) bool { return f.First(sort, &e) }
+		var f Folder
+		first := func(sort int, e string) bool {
+			return f.First(Sort{Numbers: [2]int{sort}}, func(count int) { written <- fmt.Sprint(e, count) })
+		}
 		assert.Equal(t, []bool{true, false, true, false}, []bool{first(1, "a"), first(1, "b"), first(2, "c"), first(1, "d")})
 		assert.Equal(t, "d2", <-written)
 		time.Sleep(Every + 1)
@@ -26,9 +28,9 @@ func TestRepeatsAreWrittenAsACount(t *testing.T) {
 }
 
 func TestSortsPastTheBoundAreCoarsened(t *testing.T) {
-	f := Folder[int, int]{Write: func(*int, int) {}, Coarsen: func(int) int { return -1 }}
+	var f Folder
 	defer f.Close()
 	for sort := range 10 * maxSorts {
-		assert.Equal(t, sort <= maxSorts, f.First(sort, &sort))
+		assert.Equal(t, sort <= maxSorts, f.First(Sort{Numbers: [2]int{1 + sort}}, func(int) {}))
 	}
 }

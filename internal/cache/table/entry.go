@@ -26,9 +26,14 @@ type Entry[K comparable, V any] struct {
 	// Failures counts the refreshes that have failed.
 	Failures atomic.Int32
 
-	told atomic.Int32 // the reads that went behind the front, up to alwaysTold
-	hash uint64
+	told   atomic.Int32 // the reads that went behind the front, up to alwaysTold
+	hash   uint64
+	handle handle
 }
+
+// A handle leads back to the Entry that it is in. Ristretto and the overflow hold these, so that
+// a program has one copy of their code, and not two for each type of cache.
+type handle struct{ entry any }
 
 // Life is how long e stays fresh.
 func (s *Table[K, V]) Life(e *Entry[K, V]) time.Duration {

@@ -29,7 +29,7 @@ const (
 // each other.
 type Table[K comparable, V any] struct {
 	seed          maphash.Seed
-	main          *ristretto.Cache[uint64, stored]
+	main          *ristretto.Cache[uint64, *handle]
 	mainCap       int64
 	ttl, staleFor atomic.Int64
 	closed        atomic.Bool
@@ -39,7 +39,7 @@ type Table[K comparable, V any] struct {
 	// overflow takes a tenth of the capacity. It holds what ristretto rejects or
 	// evicts, or a new key would need many loads to get in.
 	overflowMu   sync.Mutex
-	overflow     *simplelru.LRU[uint64, stored]
+	overflow     *simplelru.LRU[uint64, *handle]
 	overflowCost int64
 	overflowCap  int64
 
@@ -48,16 +48,12 @@ type Table[K comparable, V any] struct {
 	onChange      func(K, *Entry[K, V])
 }
 
-// A stored is an Entry of any types. With it, a program has one copy of ristretto's
-// code and the LRU's, instead of two for each type of cache.
-type stored interface{ isEntry() }
-
-func (*Entry[K, V]) isEntry() {}
-
 // entry returns nil for nil.
-func (*Table[K, V]) entry(v stored) *Entry[K, V] {
-	e, _ := v.(*Entry[K, V])
-	return e
+func (*Table[K, V]) entry(h *handle) *Entry[K, V] {
+	if h == nil {
+		return nil
+	}
+	return h.entry.(*Entry[K, V])
 }
 
 // New returns a table for a total cost of capacity, in about the given number of
@@ -66,15 +62,15 @@ func New[K comparable, V any](capacity, entries int64, onChange func(K, *Entry[K
 	s := &Table[K, V]{seed: maphash.MakeSeed(), readers: new(readers), front: newFront[K, V](entries), overflowCap: max(1, capacity/10), onChange: onChange}
 	s.mainCap = capacity - s.overflowCap
 	var err error
-	if s.overflow, err = simplelru.NewLRU[uint64, stored](math.MaxInt, nil); err != nil {
+	if s.overflow, err = simplelru.NewLRU[uint64, *handle](math.MaxInt, nil); err != nil {
 		return nil, err
 	}
-	displace := func(item *ristretto.Item[stored]) {
+	displace := func(item *ristretto.Item[*handle]) {
 		if item.Value != nil && !s.closed.Load() {
 			s.displaced = append(s.displaced, s.entry(item.Value))
 		}
 	}
-	s.main, err = ristretto.NewCache(&ristretto.Config[uint64, stored]{
+	s.main, err = ristretto.NewCache(&ristretto.Config[uint64, *handle]{
 		NumCounters: 10 * min(max(entries, 10), mostCounted), MaxCost: max(1, s.mainCap), BufferItems: 64,
 		IgnoreInternalCost: true, TtlTickerDurationInSec: noCleanup, OnEvict: displace, OnReject: displace,
 		KeyToHash: func(hash uint64) (uint64, uint64) { return hash, 0 },
@@ -135,7 +131,7 @@ func (s *Table[K, V]) Put(e *Entry[K, V]) {
 	if s.closed.Load() {
 		return
 	}
-	e.hash = maphash.Comparable(s.seed, e.Key)
+	e.hash, e.handle.entry = maphash.Comparable(s.seed, e.Key), e
 	v, inMain := s.main.Get(e.hash)
 	old := s.entry(v)
 	if !inMain {
@@ -157,7 +153,7 @@ func (s *Table[K, V]) Put(e *Entry[K, V]) {
 		s.front.replace(e.hash, nil, e)
 	}
 
-	fits := e.Cost <= s.mainCap && s.main.Set(e.hash, e, e.Cost)
+	fits := e.Cost <= s.mainCap && s.main.Set(e.hash, &e.handle, e.Cost)
 	s.main.Wait()
 	for _, d := range s.displaced {
 		if d == e {
@@ -193,7 +189,7 @@ func (s *Table[K, V]) enterOverflow(e *Entry[K, V]) {
 	}
 	s.overflowMu.Lock()
 	defer s.overflowMu.Unlock()
-	s.overflow.Add(e.hash, e)
+	s.overflow.Add(e.hash, &e.handle)
 	for s.overflowCost += e.Cost; s.overflowCost > s.overflowCap; {
 		_, v, _ := s.overflow.RemoveOldest()
 		oldest := s.entry(v)
