@@ -60,7 +60,7 @@ func TestKeysWithOneHashAreToldApart(t *testing.T) {
 	s, mirror := mirrored(t, 100)
 	// No collision can be found, so key 1 is planted under the hash of key 2.
 	planted := &entry{Key: 1, Cost: 1, hash: maphash.Comparable(s.seed, 2)}
-	mirror[1] = planted
+	mirror[1], planted.handle.entry = planted, planted
 	s.count(planted, 1)
 	s.enterOverflow(planted)
 	require.Nil(t, s.Peek(2))
@@ -107,6 +107,7 @@ func TestReadsFromTheFrontKeepAnEntryInItsPlace(t *testing.T) {
 	s, _ := mirrored(t, 100)
 	plant := func(key int) {
 		e := &entry{Key: key, Cost: 1, hash: maphash.Comparable(s.seed, key)}
+		e.handle.entry = e
 		s.count(e, 1)
 		s.front.replace(e.hash, nil, e)
 		s.enterOverflow(e)
