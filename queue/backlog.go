@@ -81,7 +81,7 @@ func (b *backlog) commit(ops []*operation) error {
 	} else if !bytes.Equal(owner, b.owner) {
 		return errReplaced
 	}
-	tx := b.newTxn()
+	tx := b.newTxn(len(ops))
 	applied := false
 	for _, op := range ops {
 		before := len(tx.changes)

@@ -272,8 +272,8 @@ func (r *record) keyIn(p place) string {
 // without the ID. Starting a ready job leaves that as it is, which saves a write.
 type location []byte
 
-func locationOf(job *record, p place) location {
-	return append([]byte{byte(p)}, strings.TrimSuffix(job.keyIn(p), job.ID)...)
+func newLocation(p place, key, id string) location {
+	return append([]byte{byte(p)}, strings.TrimSuffix(key, id)...)
 }
 
 func (l location) place() place {

@@ -100,7 +100,7 @@ func (j *journal) Scan(space, from string, visit func(string, []byte) bool) erro
 
 // Write applies the journal along with the changes.
 func (j *journal) Write(changes []sluice.Change) error {
-	err := j.base.Write(append(j.arrears(), changes...))
+	err := j.base.Write(append(j.arrears(len(changes)), changes...))
 	if err == nil {
 		j.clear()
 	}
@@ -109,8 +109,7 @@ func (j *journal) Write(changes []sluice.Change) error {
 
 // write stores the changes, and puts off those of the index if it may and has room.
 func (j *journal) write(changes []sluice.Change, mayPutOff bool) error {
-	var indexed []sluice.Change
-	others := make([]sluice.Change, 0, len(changes))
+	indexed, others := make([]sluice.Change, 0, len(changes)), make([]sluice.Change, 0, len(changes))
 	for _, c := range changes {
 		if slices.Contains(j.indexes, c.Space) {
 			indexed = append(indexed, c)
@@ -139,8 +138,10 @@ func (j *journal) write(changes []sluice.Change, mayPutOff bool) error {
 }
 
 // arrears is what empties the journal. Any first part of it may be written alone, or twice.
-func (j *journal) arrears() (changes []sluice.Change) {
-	for _, c := range *j.pending.Load() {
+func (j *journal) arrears(spare int) []sluice.Change {
+	pending := *j.pending.Load()
+	changes := make([]sluice.Change, 0, len(pending)+int(j.records)+spare)
+	for _, c := range pending {
 		changes = append(changes, *c)
 	}
 	for n := range j.records {
@@ -150,7 +151,7 @@ func (j *journal) arrears() (changes []sluice.Change) {
 }
 
 func (j *journal) applyInSteps() {
-	left := j.arrears()
+	left := j.arrears(0)
 	for step := len(left); len(left) > 0; {
 		if step = min(step, len(left)); j.base.Write(left[:step]) == nil {
 			left = left[step:]
@@ -163,7 +164,12 @@ func (j *journal) applyInSteps() {
 
 // encode gives, for each change, the number of its space and then its key and value, each
 // after its length. The index has no empty values, so that stands for a deletion.
-func (j *journal) encode(changes []sluice.Change) (record []byte) {
+func (j *journal) encode(changes []sluice.Change) []byte {
+	size := 0
+	for _, c := range changes {
+		size += 1 + 2 + len(c.Key) + 2 + len(c.Value)
+	}
+	record := make([]byte, 0, size)
 	for _, c := range changes {
 		record = append(record, byte(slices.Index(j.indexes, c.Space)))
 		record = append(binary.BigEndian.AppendUint16(record, uint16(len(c.Key))), c.Key...)

@@ -33,8 +33,9 @@ type txn struct {
 	lessons   []func()                    // run under the backlog's lock, if the commit succeeds
 }
 
-func (b *backlog) newTxn() *txn {
+func (b *backlog) newTxn(operations int) *txn {
 	tx := &txn{b: b, now: time.Now().UnixNano(), summary: b.committed().clone()}
+	tx.changes = make([]sluice.Change, 0, 3*operations+1) // a plain job takes three, and the summary one
 	tx.reader = reader{&b.spaces, tx.read}
 	return tx
 }
@@ -85,8 +86,9 @@ func (tx *txn) unregister(job record) {
 
 // file puts a job in a place, and notes that in the index.
 func (tx *txn) file(job record, p place) {
-	tx.put(tx.spaces.of(p), job.keyIn(p), job.encode())
-	tx.put(tx.spaces.accounts, under(job.Account)+job.ID, locationOf(&job, p))
+	key := job.keyIn(p)
+	tx.put(tx.spaces.of(p), key, job.encode())
+	tx.put(tx.spaces.accounts, under(job.Account)+job.ID, newLocation(p, key, job.ID))
 	tx.summary.count(p, &job, 1)
 }
 

@@ -68,7 +68,7 @@ func (tx *txn) upgrade(p place, key string) error {
 		return err
 	}
 	tx.register(&job, 0)
-	tx.put(tx.spaces.accounts, under(job.Account)+job.ID, locationOf(&job, p))
+	tx.put(tx.spaces.accounts, under(job.Account)+job.ID, newLocation(p, key, job.ID))
 	s, err := tx.sequence(job.Sequence)
 	if s != nil && p != inDead {
 		tx.takeTurn(job, *s)
