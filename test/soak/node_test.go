@@ -71,7 +71,7 @@ func startNode(w *world, slot int) *node {
 		Breaker:     sluice.BreakerConfig{Failures: 4, MaxCooldown: 4 * time.Second},
 		Utilization: sluice.Auto, Adaptive: &sluice.AdaptiveConfig{Min: 4}, Hedge: &sluice.HedgeConfig{Budget: 0.5, Delay: time.Duration(slot) * 100 * time.Millisecond},
 		MaxWait:    5 * time.Second,
-		MaxWaiters: 24, MaxInFlight: 8, MaxScopes: 100,
+		MaxWaiters: 24, MaxInFlight: 8, MaxScopes: 100, Fair: slot%2 == 0,
 		Classify: func(error) sluice.Verdict { w.maybePanic(); return sluice.Verdict{} },
 		OnEvent:  func(context.Context, sluice.Event) { w.maybePanic() },
 	})
@@ -120,6 +120,9 @@ func (n *node) reconfigure() {
 	}
 	s.Degraded, s.ShedBelow = n.fault("degraded", 8), sluice.Normal
 	assert.NoError(n.t, n.guard.Update(s))
+	account := fmt.Sprint(n.dice.IntN(20))
+	assert.NoError(n.t, n.guard.SetAccount(account, sluice.Account{Weight: float64(n.dice.IntN(4)), Quotas: []sluice.AccountQuota{{Limit: "streams", Quota: 50}}}))
+	assert.NoError(n.t, n.guard.Pause(sluice.Target{Account: account}, time.Second))
 	assert.NoError(n.t, n.items.SetTTL(time.Second+n.upTo(5*time.Second), time.Minute))
 	n.items.StopWarm(n.dice.IntN(warmKeys))
 	assert.NoError(n.t, n.items.KeepWarm(5*time.Second+n.upTo(10*time.Second), n.dice.IntN(warmKeys)))
