@@ -15,8 +15,9 @@ import (
 // with the context that it is given. A queue's handler and a cache's load run this way.
 //
 // The first such call on g runs on the attempt's permit, and pays only the limits that call did
-// not. It waits for those as a Call with a MaxWait of firstWait would. Later calls pay their own
-// way. All take from call the endpoint, account and priority that they leave out.
+// not. It waits for those as a Call with a MaxWait of firstWait would. With [RetryConfig.Timeout],
+// zero means at most a quarter of that. Later calls pay their own way. All take from call the
+// endpoint, account and priority that they leave out.
 //
 // Calls on any guard are not retried while fn can be run again without repeating another of
 // them, and their verdicts hold for the attempt: see [Withhold] and [Verdict.UnknownOutcome].
@@ -25,6 +26,9 @@ func (g *Guard) Delegate(ctx context.Context, call Call, firstWait time.Duration
 	call.Priority = priorityIn(ctx, call.Priority)
 	x := execution{delegates: true}
 	x.begin(ctx, g, &call)
+	if firstWait == 0 && x.timeout > 0 { // or attempts would leave with no time for a reply, or for a second call
+		firstWait = min(x.timeout/4, g.config.MaxWait)
+	}
 	x.enter()
 	_, err := run(&x, func(ctx context.Context) (struct{}, error) {
 		x.delegation.firstWait = firstWait
@@ -96,6 +100,7 @@ func (x *execution) delegate(ctx context.Context) context.Context {
 // findDelegation notes the delegation that x is made in, if any.
 func (x *execution) findDelegation() {
 	if x.within = delegationIn(x.ctx); x.within != nil && !x.delegates {
+		x.anonymous = x.call.Endpoint == ""
 		x.call.inherit(x.ctx, x.guard)
 	}
 }
@@ -111,7 +116,7 @@ func (c *Call) inherit(ctx context.Context, g *Guard) {
 // acquireWithin asks for the permit of a call that is made within a delegation.
 // It returns an error only if the call may not even ask.
 func (x *execution) acquireWithin(why *admit.Refusal) *Error {
-	if barred := x.within.barred(); barred != nil && x.load == nil && !x.request.Repeat {
+	if barred := x.within.barred(x); barred != nil {
 		x.guard.limiter.CountCall()
 		return barred
 	}
@@ -123,6 +128,10 @@ func (x *execution) acquireWithin(why *admit.Refusal) *Error {
 	if d.firstWait != 0 && x.call.MaxWait == 0 && x.load == nil && x.repeatable() {
 		x.request.MaxWait = d.firstWait
 	}
+	// An attempt further out, such as the job that waits for this load, may hold the probe that x needs.
+	for outer := d.outer.on(x.guard); outer != nil; outer = outer.outer.on(x.guard) {
+		outer.transfer.MakeWay(&x.request)
+	}
 	var heir bool
 	x.permit, x.holding, heir = d.transfer.Acquire(x.ctx, &x.request, why)
 	x.heir = x.heir || heir
@@ -132,7 +141,7 @@ func (x *execution) acquireWithin(why *admit.Refusal) *Error {
 // finish ends the attempt's permit, or what is left of it.
 func (d *delegation) finish(o *admit.Outcome) admit.Effects {
 	d.mu.Lock()
-	if d.over = true; o.Succeeded && d.told != 0 && !d.succeeded { // the function has dealt with a failure
+	if d.over = true; o.Succeeded && d.told != 0 && d.succeeded == 0 { // the function has dealt with a failure
 		o.Health = breaker.Neutral
 	}
 	d.mu.Unlock()

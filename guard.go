@@ -194,6 +194,7 @@ type execution struct {
 
 	delegates  bool        // its function may make guarded calls
 	heir       bool        // it has taken over the permit of such a function
+	anonymous  bool        // it is made within one, and names no endpoint, so it may be that function's own call
 	number     int32       // among the calls within, if it is counted there
 	delegation *delegation // of the latest attempt, if it delegates
 	within     *delegation // the one that the call is made in, if any

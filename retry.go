@@ -102,7 +102,7 @@ func (x *execution) planRetry(f *failure) (delay time.Duration, again bool) {
 		return 0, false
 	case x.delegates && v.Class == ClassTransient && f.Reason != ReasonFailed: // this guard has refused the function's call
 		return 0, false
-	case x.within != nil && x.repeatable(): // the attempt around it does the retrying
+	case x.within != nil && x.leavesRetry(&v):
 		return 0, false
 	case f.effects.OtherKey && v.Class != ClassTransient:
 		return 0, true

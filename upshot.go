@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/sluice/sluice/internal/admit"
 )
@@ -16,7 +15,8 @@ import (
 // If err is worth a retry, the attempt then fails with it even if its function returns nil, unless
 // a later call succeeds or the function is told after all: call reveal then. Disguised says that
 // the answer looks like a success. Then err stands whatever the function returns, and until
-// reveal its later calls are refused, since they would have to be repeated.
+// reveal its later calls are refused, since they would have to be repeated. An expired token is
+// never disguised, so that the function can renew it.
 func Withhold(ctx context.Context, err error, disguised bool) (reveal func()) {
 	var e *Error
 	d := delegationIn(ctx)
@@ -25,7 +25,11 @@ func Withhold(ctx context.Context, err error, disguised bool) (reveal func()) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	s := &setback{err: e, after: d.begun, withheld: true, disguised: disguised}
+	s := &setback{err: e, after: d.begun, withheld: true, disguised: disguised && e.Verdict.Class != ClassUnauthorized}
+	if d.last != nil && d.last.err == e && e.Verdict.Class == ClassThrottled && d.succeeded == 0 {
+		s.endpoint, s.account, s.guard = d.last.endpoint, d.last.account, d.last.guard
+	}
+	d.unknown = d.unknown || e.Verdict.UnknownOutcome
 	if d.last = s; s.passing() {
 		d.withheld = append(d.withheld[max(0, len(d.withheld)+1-maxWithheld):], s)
 	}
@@ -43,12 +47,13 @@ const maxWithheld = 64
 type upshot struct {
 	over           bool
 	begun, running int32
-	// unsure counts the NonIdempotent calls that are running, or whose outcome is unknown.
-	unsure           int
-	succeeded, wrote bool       // wrote is for a NonIdempotent call
-	last             *setback   // nil once a later call has succeeded
-	withheld         []*setback // those that are worth a retry, likewise unless disguised
-	cause            *setback   // what the attempt failed with, whatever its function returned
+	succeeded      int32      // the highest number of a call that has
+	writing        int32      // the NonIdempotent calls that are running
+	wrote, unknown bool       // one of those has succeeded; the outcome of one is unknown
+	last           *setback   // nil once a later call has succeeded
+	withheld       []*setback // those that are worth a retry
+	cause          *setback   // what the attempt failed with, whatever its function returned
+	failedRead     *Error     // the latest of a cache
 	// told has a bit for each Class that the attempt's guard has learned from, and lesson is the latest.
 	told   uint8
 	lesson *failure
@@ -61,6 +66,9 @@ type setback struct {
 	withheld, disguised bool
 	// vital says that it ran on the attempt's permit, so that it is what the attempt was for.
 	vital bool
+	// These say where the call went. A withheld failure has them only if it is a throttle that was left to the attempt.
+	guard             *Guard
+	endpoint, account string
 }
 
 // passing reports whether the call may go better another time.
@@ -78,15 +86,27 @@ func (x *execution) repeatable() bool {
 	d := x.within
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return !d.over && !d.succeeded && d.running <= min(x.number, 1)
+	return !d.over && d.succeeded == 0 && d.running <= min(x.number, 1)
 }
 
-// barred returns the refusal of a call that follows a disguised failure, or nil.
-func (d *delegation) barred() *Error {
+// leavesRetry reports whether x leaves it to the delegation around it to retry after v. A NonIdempotent
+// one would not, so a call that has described itself as safe to repeat is on its own.
+func (x *execution) leavesRetry(v *Verdict) bool {
+	return x.repeatable() && (!x.within.call.NonIdempotent || v.Class != ClassTransient || v.NotApplied || x.anonymous)
+}
+
+// barred returns the refusal of a call that follows a disguised failure, or nil. A throttle counts as one
+// when the function goes on to the same place: were that call to succeed, the first might be lost.
+func (d *delegation) barred(x *execution) *Error {
+	if x.load != nil || x.request.Repeat {
+		return nil
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, s := range d.withheld {
-		if s.withheld && s.disguised && !d.over {
+		again := s.guard == x.guard && s.endpoint == x.call.Endpoint && s.account == x.call.Account && d.succeeded == 0
+		if s.withheld && (s.disguised || again) && !d.over {
+			s.disguised = true
 			return &Error{Reason: s.err.Reason, Scope: s.err.Scope, RetryAfter: s.err.RetryAfter, cause: errBarred}
 		}
 	}
@@ -102,7 +122,7 @@ func (x *execution) enter() {
 		defer d.mu.Unlock()
 		d.begun, d.running = d.begun+1, d.running+1
 		if x.number = d.begun; x.call.NonIdempotent {
-			d.unsure++
+			d.writing++
 		}
 	}
 }
@@ -124,19 +144,19 @@ func (x *execution) exit(e *Error) error {
 func (d *delegation) ended(x *execution, e *Error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.running--; x.call.NonIdempotent && (e == nil || !e.mayHaveApplied()) {
-		d.unsure--
+	if d.running--; x.call.NonIdempotent {
+		d.writing--
 	}
 	if e == nil {
-		d.succeeded, d.wrote = true, d.wrote || x.call.NonIdempotent
+		d.succeeded, d.wrote = max(d.succeeded, x.number), d.wrote || x.call.NonIdempotent
 		if d.last != nil && d.last.after < x.number {
 			d.last = nil
 		}
-		d.withheld = slices.DeleteFunc(d.withheld, func(s *setback) bool { return s.after < x.number && !s.disguised })
 		return
 	}
+	d.unknown = d.unknown || e.Verdict.UnknownOutcome || x.call.NonIdempotent && e.mayHaveApplied()
 	// Whoever delegates in turn, as a queue does, has kept the work that was turned away.
-	d.last = &setback{err: e, after: d.begun, vital: x.heir && !x.delegates}
+	d.last = &setback{err: e, after: d.begun, vital: x.heir && !x.delegates, guard: x.guard, endpoint: x.call.Endpoint, account: x.call.Account}
 	if x.guard == d.guard {
 		d.told, d.lesson = d.told|1<<e.Verdict.Class, x.failed
 	}
@@ -146,7 +166,7 @@ func (d *delegation) ended(x *execution, e *Error) {
 func (d *delegation) missed(g *Guard, e *Error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if g == d.guard {
+	if d.failedRead = e; g == d.guard {
 		d.told |= 1 << e.Verdict.Class
 	}
 }
@@ -163,7 +183,7 @@ func (d *delegation) conclude(err error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, s := range d.withheld {
-		if s.withheld && (s.disguised || err == nil) && (d.cause == nil || graver(s.err.Verdict, d.cause.err.Verdict)) {
+		if s.withheld && (s.disguised || err == nil && s.after >= d.succeeded) && (d.cause == nil || graver(s.err.Verdict, d.cause.err.Verdict)) {
 			d.cause = s
 		}
 	}
@@ -184,7 +204,7 @@ func judged(err error) bool {
 
 // lostLocked reports whether the attempt's own call was turned away, and no other has made up for it.
 func (d *delegation) lostLocked() bool {
-	return d.last != nil && d.last.vital && d.last.turnedAway() && !d.succeeded
+	return d.last != nil && d.last.vital && d.last.turnedAway() && d.succeeded == 0
 }
 
 // verdict is verdictOn for the error of the attempt, with what its calls have shown.
@@ -218,7 +238,10 @@ func (d *delegation) verdict(err error, classify func(error) Verdict) Verdict {
 	}
 	// A call that may not be repeated cannot be, once a part of it has taken effect.
 	partial := u.wrote && d.call.NonIdempotent && v.Class != ClassPermanent && v.Class != ClassNotFound
-	v.UnknownOutcome = v.UnknownOutcome || u.unsure > 0 || partial
+	if v.UnknownOutcome && u.failedRead != nil && errors.Is(err, u.failedRead) { // any reader would send that load again
+		v.UnknownOutcome, v.NoRetry = false, false
+	}
+	v.UnknownOutcome = v.UnknownOutcome || u.unknown || u.writing > 0 || partial
 	return v
 }
 

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -9,7 +10,9 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -78,7 +81,7 @@ func newShopify(t *testing.T, s setup, answer func(int) (int, string)) *shopify 
 }
 
 func (p *shopify) RoundTrip(req *http.Request) (*http.Response, error) {
-	order, _ := io.ReadAll(req.Body)
+	order, _ := io.ReadAll(cmp.Or[io.Reader](req.Body, http.NoBody))
 	time.Sleep(5 * time.Millisecond)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -90,7 +93,7 @@ func (p *shopify) RoundTrip(req *http.Request) (*http.Response, error) {
 	if status == http.StatusOK && body != throttledBody {
 		p.applied[string(order)]++
 	}
-	return &http.Response{StatusCode: status, Body: io.NopCloser(strings.NewReader(body)), ContentLength: int64(len(body))}, nil
+	return &http.Response{StatusCode: status, Header: http.Header{"Location": {"/receipt"}}, Body: io.NopCloser(strings.NewReader(body)), ContentLength: int64(len(body))}, nil
 }
 
 // run handles 100 jobs, and checks that each took effect once and that each request cost one unit.
@@ -184,4 +187,77 @@ func TestARefusedCallPostponesItsJob(t *testing.T) {
 			assert.Equal(t, 1, p.quota.Stats().Limits[0].Used)
 		})
 	}
+}
+
+func TestAPOSTIsNotSentAgainBecauseItsRedirectFailed(t *testing.T) {
+	for _, status := range []int{0, http.StatusTooManyRequests, http.StatusBadGateway} {
+		eachSetup(t, func(t *testing.T, s setup) {
+			p := newShopify(t, s, func(n int) (int, string) {
+				if n == 1 {
+					return http.StatusSeeOther, ""
+				}
+				return status, ""
+			})
+			_, _, err := p.TryNow(t.Context(), Job[string]{Payload: "1", Call: s.call})
+			require.ErrorIs(t, err, ErrDeadLetter)
+			assert.Equal(t, CauseUnknownOutcome, letters(t, p.Queue)[0].Cause)
+		})
+	}
+}
+
+func TestAJobOutlivesALoadsPOSTOfUnknownOutcome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newShopify(t, setup{checks: true}, func(n int) (int, string) {
+			if n == 1 {
+				return http.StatusBadGateway, ""
+			}
+			return http.StatusOK, "{}"
+		})
+		cache, err := sluice.NewCache(p.quota, sluice.CacheConfig[string, int]{TTL: time.Hour, Load: func(ctx context.Context, query string) (int, error) {
+			return 0, p.config.Handle(ctx, query)
+		}})
+		require.NoError(t, err)
+		q, err := New(p.quota, Config[string]{Logger: silent, Handle: func(ctx context.Context, query string) error {
+			_, err := cache.Get(ctx, query)
+			return err
+		}})
+		require.NoError(t, err)
+		_, _, err = q.TryNow(t.Context(), Job[string]{Payload: "1"})
+		require.NoError(t, err)
+		start(t, q)
+		pass(time.Minute)
+		assert.EqualValues(t, 1, q.Stats().Handled)
+	})
+}
+
+// First calls that waited out the timeout would leave the second ones none, and be repeated without end.
+func TestJobsWithTwoCallsFinishUnderATimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{Retry: sluice.RetryConfig{Timeout: 5 * time.Second}, Limits: []sluice.Limit{
+			{Name: "shop", Quota: 2, Per: time.Second, By: sluice.ByAccount},
+		}})
+		var sent atomic.Int32
+		send := func(ctx context.Context) error {
+			_, err := sluice.Do(ctx, g, sluice.Call{Account: "shop.example"}, func(context.Context) (int32, error) {
+				time.Sleep(20 * time.Millisecond)
+				return sent.Add(1), nil
+			})
+			return err
+		}
+		q, err := New(g, Config[int]{Logger: silent, Handle: func(ctx context.Context, _ int) error {
+			if err := send(ctx); err != nil {
+				return err
+			}
+			return send(ctx)
+		}})
+		require.NoError(t, err)
+		for i := range 60 {
+			_, err := q.Enqueue(t.Context(), Job[int]{Payload: i, Call: sluice.Call{Account: strconv.Itoa(i)}})
+			require.NoError(t, err)
+		}
+		start(t, q)
+		pass(3 * time.Minute)
+		assert.EqualValues(t, 60, q.Stats().Handled)
+		assert.EqualValues(t, 120, sent.Load())
+	})
 }

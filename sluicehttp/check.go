@@ -94,7 +94,19 @@ func (x *exchange) withhold(resp *http.Response, err error) {
 	if !errors.As(err, &e) {
 		return
 	}
-	v := e.Verdict
-	v.UnknownOutcome = unsure(x.call, v, resp)
-	x.withheld = &withheld{verdict: v, reveal: sluice.Withhold(x.request.Context(), err, resp.StatusCode < http.StatusBadRequest)}
+	told := x.afterRedirect(e)
+	v := told.Verdict
+	v.UnknownOutcome = v.UnknownOutcome || unsure(x.call, v, resp)
+	x.withheld = &withheld{verdict: v, reveal: sluice.Withhold(x.request.Context(), told, resp.StatusCode < http.StatusBadRequest)}
+}
+
+// afterRedirect returns e as the caller must see it, who made one call: if that
+// was a write that must not be repeated, the failure of a later hop is no reason to.
+func (x *exchange) afterRedirect(e *sluice.Error) *sluice.Error {
+	if write := x.request.precedingWrite(); write == nil || !x.transport.callFor(write).NonIdempotent {
+		return e
+	}
+	told := *e
+	told.Verdict.UnknownOutcome = true
+	return &told
 }

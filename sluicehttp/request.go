@@ -194,16 +194,17 @@ func (r *Request) redirectedAway() bool {
 	return false
 }
 
-// followsWrite reports whether r comes of a redirect, other than one that asks
-// for the same request elsewhere, from a request that may have changed something.
-func (r *Request) followsWrite() bool {
+// precedingWrite returns the request that may have changed something before it was redirected
+// to r, or nil. A redirect that asks for the same request elsewhere does not count.
+func (r *Request) precedingWrite() *Request {
 	for resp := r.Response; resp != nil && resp.Request != nil; resp = resp.Request.Response {
 		moved := resp.StatusCode == http.StatusTemporaryRedirect || resp.StatusCode == http.StatusPermanentRedirect
-		if !moved && !(&Request{Request: resp.Request}).safe() {
-			return true
+		if from := (&Request{Request: resp.Request}); !moved && !from.safe() {
+			from.peeked = from.GetBody == nil // or else its body is spent
+			return from
 		}
 	}
-	return false
+	return nil
 }
 
 func (r *Request) safe() bool {

@@ -84,7 +84,11 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	resp, err := send()
 	if err != nil {
-		if x.request.followsWrite() {
+		if x.request.precedingWrite() != nil {
+			if e := (*sluice.Error)(nil); errors.As(err, &e) {
+				reveal := sluice.Withhold(req.Context(), x.afterRedirect(e), false)
+				reveal() // only the fate of the write is news
+			}
 			// The client made one call, so this hop's refusal must not pass for that of the write.
 			err = sluice.Mark(err, sluice.Verdict{})
 		}

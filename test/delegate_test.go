@@ -326,6 +326,23 @@ func TestALaterCallIsNotRefusedByItsAttemptsProbe(t *testing.T) {
 	})
 }
 
+func TestALoadsCallIsNotRefusedByItsReadersProbe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, ship := newGuard(t, sluice.Config{Breaker: sluice.BreakerConfig{Failures: 1}}), sluice.Call{Endpoint: "ship", Attempts: 1}
+		cache, err := sluice.NewCache(g, sluice.CacheConfig[int, int]{TTL: time.Hour, Load: func(ctx context.Context, key int) (int, error) {
+			return key, do(ctx, g, ship, succeed)
+		}})
+		require.NoError(t, err)
+		require.Error(t, do(t.Context(), g, ship, failWith(errDown)))
+		time.Sleep(time.Second)
+		require.NoError(t, g.Delegate(t.Context(), ship, 0, func(ctx context.Context) error {
+			_, err := cache.Get(ctx, 1)
+			return err
+		}))
+		requireIdle(t, g)
+	})
+}
+
 func TestAPauseThatBeginsBeforeTheInnerCallHoldsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, began := newGuard(t, sluice.Config{Limits: []sluice.Limit{dayLimit}}), time.Now()

@@ -77,12 +77,24 @@ func TestOnlyOneLevelRetries(t *testing.T) {
 	}
 }
 
+func TestAReadRetriesByItselfInAnAttemptThatCannot(t *testing.T) {
+	for endpoint, want := range map[string]int{"lookup": 4, "": 1} {
+		inBubble(t, "endpoint "+endpoint, func(t *testing.T) {
+			g, sent := newGuard(t, sluice.Config{}), 0
+			read := sending(g, sluice.Call{Endpoint: endpoint}, func(context.Context) error { sent++; return errDown })
+			require.ErrorIs(t, g.Delegate(t.Context(), sluice.Call{NonIdempotent: true}, 0, read), errDown)
+			assert.Equal(t, want, sent)
+		})
+	}
+}
+
 func TestWhatInnerFailuresDoToTheAttempt(t *testing.T) {
 	type calls struct {
 		fails    func(sluice.Call, error) error
 		withheld func(_ error, disguised bool) (reveal func())
 	}
 	throttle, write := sluice.Throttled(nil, time.Second), sluice.Call{NonIdempotent: true}
+	elsewhere := sluice.Call{Endpoint: "elsewhere"}
 	for name, c := range map[string]struct {
 		outer   sluice.Call
 		fn      func(calls) error
@@ -95,7 +107,18 @@ func TestWhatInnerFailuresDoToTheAttempt(t *testing.T) {
 		"withheld":                    {fn: func(c calls) error { c.withheld(errDown, false); return nil }, want: sluice.ReasonFailed},
 		"withheld and revealed":       {fn: func(c calls) error { c.withheld(errDown, true)(); return nil }},
 		"withheld and expected":       {fn: func(c calls) error { c.withheld(sluice.ErrNotFound, false); return nil }},
-		"withheld, with a fallback":   {fn: func(c calls) error { c.withheld(throttle, false); return c.fails(write, nil) }},
+		"withheld, with a fallback":   {fn: func(c calls) error { c.withheld(throttle, false); return c.fails(elsewhere, nil) }},
+		"withheld, and optional":      {fn: func(c calls) error { c.withheld(errDown, false); return c.fails(write, nil) }},
+		"a withheld throttle, before another call to the same place": {fn: func(c calls) error {
+			c.withheld(throttle, false)
+			assert.NotNil(t, sluice.Refusal(c.fails(write, nil)))
+			return nil
+		}, want: sluice.ReasonThrottled},
+		"an expired token that is renewed": {fn: func(c calls) error { c.withheld(sluice.ErrUnauthorized, true); return c.fails(elsewhere, nil) }},
+		"an expired token that is ignored": {fn: func(c calls) error { c.withheld(sluice.ErrUnauthorized, true); return nil }, want: sluice.ReasonUnauthorized},
+		"an unknown outcome, flattened": {fn: func(c calls) error {
+			return errors.New(c.fails(sluice.Call{}, sluice.Mark(errDown, sluice.Verdict{UnknownOutcome: true})).Error())
+		}, want: sluice.ReasonFailed, unknown: true},
 		"withheld behind another error": {
 			fn: func(c calls) error { c.withheld(sluice.Permanent(errDown), false); return errors.New("status 400") }, want: sluice.ReasonPermanent,
 		},
