@@ -73,13 +73,15 @@ func (q *Queue[T]) Job(id string) (JobInfo, error) {
 // into, or [ErrNotFound].
 func (q *Queue[T]) JobByKey(key string) (JobInfo, error) {
 	id, err := q.backlog.read(q.backlog.spaces.keys, key)
-	if err == nil && id == nil {
-		err = fmt.Errorf("%w: no waiting or running job has the Key %.64q", ErrNotFound, key)
-	}
 	if err != nil {
 		return JobInfo{}, q.failed(err)
 	}
-	return q.Job(string(id))
+	if id != nil {
+		if job, err := q.Job(string(id)); job.State != StateDead { // it may have died since
+			return job, err
+		}
+	}
+	return JobInfo{}, q.failed(fmt.Errorf("%w: no waiting or running job has the Key %.64q", ErrNotFound, key))
 }
 
 // Jobs yields an account's waiting and running jobs, in the order in which they were enqueued.

@@ -121,6 +121,16 @@ func TestJobThatMovesDuringALookupIsFound(t *testing.T) {
 	assert.Equal(t, StateReady, r.job(id).State)
 }
 
+func TestJobThatDiesDuringALookupHasLostItsKey(t *testing.T) {
+	store := &movingStore{testStore: newTestStore()}
+	r := plainRig(t, store)
+	r.add(Job[string]{Payload: "dead", Key: "k"})
+	store.space, store.before = r.backlog.spaces.ids, func() { r.runAll() }
+	_, err := r.JobByKey("k")
+	assert.ErrorIs(t, err, ErrNotFound)
+	assert.Equal(t, 1, r.Stats().Dead)
+}
+
 // fill adds jobs in order, many to a commit.
 func fill[T any](t testing.TB, q *Queue[T], n int, job func(i int) Job[T]) {
 	for from := 0; from < n; from += 5000 {
