@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Cancel removes a waiting job for good. That frees its Key, and lets the next job of its
@@ -38,7 +39,9 @@ func (b *backlog) cancelAll(ctx context.Context, account string) (int, error) {
 	}
 	// Or a follower would start in the moment between the end of its head and its own.
 	defer b.stopBriefly(account)()
+	_, begun := b.newID(time.Now())
 
+	// An imported job may have an ID from a clock that is ahead, so begun cannot end the range.
 	r, last := b.liveJobsOf(account), ""
 	err := b.scan(r, largeBatch, func(key string, _ []byte) { last = key }, func() bool { return ctx.Err() == nil })
 	if err = cmp.Or(err, ctx.Err()); err != nil || last == "" {
@@ -46,7 +49,13 @@ func (b *backlog) cancelAll(ctx context.Context, account string) (int, error) {
 	}
 	r.through = last
 	return b.sweep(ctx, r, smallBatch, func(tx *txn, key string) (bool, error) {
-		err := tx.cancel(key[len(r.prefix):])
+		id := key[len(r.prefix):]
+		if id > begun {
+			if entered, _, err := tx.registration(id); err != nil || entered.generation == 0 {
+				return false, err // it was enqueued here since
+			}
+		}
+		err := tx.cancel(id)
 		if errors.Is(err, ErrNotFound) || errors.Is(err, ErrRunning) {
 			return false, nil
 		}
@@ -64,9 +73,14 @@ func (tx *txn) cancel(id string) error {
 	case job.place == inDead:
 		return fmt.Errorf("%w: %s is no longer a job, but a dead letter", ErrNotFound, id)
 	}
+	tx.summary.Canceled++
+	return tx.remove(job)
+}
+
+// remove takes a waiting job out of the queue, and out of its Sequence.
+func (tx *txn) remove(job found) error {
 	tx.withdraw(job)
 	tx.unregister(job.record)
-	tx.summary.Canceled++
 	if job.place != inFollowers {
 		return tx.untie(job.record)
 	}

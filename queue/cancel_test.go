@@ -108,6 +108,20 @@ func TestCancelAllStartsNoFollower(t *testing.T) {
 	})
 }
 
+func TestCancelAllTakesWhatWasThereWhenItBegan(t *testing.T) {
+	store := &movingStore{testStore: newTestStore()}
+	r, ahead := plainRig(t, store), plainRig(t, nil)
+	ahead.backlog.stamp = time.Now().Add(time.Hour).UnixNano()
+	ahead.add(jobOf("shop", "from a clock that is ahead"))
+	ahead.handTo("r", r)
+	r.add(jobOf("shop", "before"))
+	store.space, store.before = r.backlog.spaces.accounts, func() { r.add(jobOf("shop", "meanwhile")) }
+	n, err := r.CancelAll(t.Context(), "shop")
+	require.NoError(t, err)
+	assert.Equal(t, 2, n)
+	assert.Equal(t, []string{"meanwhile"}, payloadsOf(r.listed("shop")))
+}
+
 func TestCanceledJobsDoNotAge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := plainRig(t, nil)

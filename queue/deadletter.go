@@ -86,7 +86,8 @@ func (q *Queue[T]) changeDead(id string, change func(*txn, record) error) error 
 }
 
 // A DeadFilter chooses the dead letters that match each field that is set. The zero
-// DeadFilter chooses all of them.
+// DeadFilter chooses all of them. So an empty Account means every account here, and not
+// the jobs that name none.
 type DeadFilter struct {
 	Cause   Cause
 	Account string

@@ -11,18 +11,19 @@ import (
 	"time"
 )
 
-// HandOver moves the waiting jobs, dead letters and pauses to a peer, for when this queue's
-// disk is going away. Call it after [Queue.Run] has returned. It returns how many jobs and
-// dead letters it moved.
+// HandOver moves the waiting jobs and dead letters to a peer, for when this queue's disk is
+// going away. Accounts that are paused stay so, and are paused there too. Call it after
+// [Queue.Run] has returned. It returns how many jobs and dead letters it moved.
 //
 // send carries the stream to the peer's [Queue.Import], and returns nil only once that has
 // succeeded. Then the queue forgets the jobs. After any error it still has all of them, and
 // HandOver may be repeated, also after a restart.
 //
-// peer names the destination. If a whole stream has left and send fails, that peer may have
-// the jobs. A repeat to it adds nothing, but if they go to another peer or Run is called,
-// they may run twice, and the NonIdempotent ones become dead letters. send rules that out
-// by returning an error that matches [ErrNotImported].
+// peer names the destination's Store, so one with a fresh disk needs a new name. If a whole
+// stream has left and send fails, that peer may have the jobs. A repeat to it adds nothing,
+// but if they go to another peer or Run is called, they may run twice, and the NonIdempotent
+// ones become dead letters. send rules that out by returning an error that matches
+// [ErrNotImported].
 //
 // While HandOver works, whatever would change the queue fails with [ErrLeaving]. After it
 // has succeeded that goes on, so that no job lands on the disk, until Run is called again.
@@ -262,15 +263,15 @@ func (b *backlog) buryOffered(job record) error {
 	return err
 }
 
-// forget gives up every job in one commit. finishForgetting then deletes them.
+// forget gives up every job in one commit. finishForgetting then deletes them. The pauses
+// stay, since an instance that hands over may only be restarting.
 func (tx *txn) forget() error {
 	s := &tx.summary
 	s.HandedOver += uint64(s.live() + s.deadLetters())
-	s.Ready, s.Delayed, s.Bytes, s.Paused, s.Dead, s.Offer, s.Forgetting = 0, 0, 0, 0, nil, offer{}, true
+	s.Ready, s.Delayed, s.Bytes, s.Dead, s.Offer, s.Forgetting = 0, 0, 0, nil, offer{}, true
 	tx.onCommit(func() {
-		for account, stop := range tx.b.stopped {
-			stop.paused, stop.lanes = false, nil
-			tx.b.restartLocked(account)
+		for _, stop := range tx.b.stopped {
+			stop.lanes = nil
 		}
 		tx.b.schedule.dropAll()
 	})
@@ -282,10 +283,18 @@ func (b *backlog) finishForgetting(ctx context.Context) error {
 		return nil
 	}
 	in := &b.spaces
-	for _, space := range []string{in.ready, in.delayed, in.followers, in.dead, in.keys, in.sequences, in.paused, in.ids, in.accounts} {
+	for _, space := range []string{in.ready, in.delayed, in.followers, in.dead, in.keys, in.sequences, in.ids, in.accounts} {
 		if err := b.erase(ctx, space, ""); err != nil {
 			return err
 		}
+	}
+	// Or a peer that has resumed the account would take the next stream's pause for a repeat.
+	_, err := b.sweep(ctx, keyRange{space: in.paused}, largeBatch, func(tx *txn, key string) (bool, error) {
+		tx.namePause(key)
+		return true, nil
+	})
+	if err != nil {
+		return err
 	}
 	return b.updateWithReserve(func(tx *txn) error {
 		tx.summary.Forgetting = false

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 	"testing"
@@ -94,7 +95,7 @@ func TestEverythingTravels(t *testing.T) {
 		assert.Equal(t, 10, a.handTo("b", b))
 		assert.Equal(t, before, snapshot(b))
 		assert.Equal(t, keyed, b.add(Job[string]{Key: "k"}))
-		assert.Len(t, store.records(), 2, "only the summary and the owner are left")
+		assert.Len(t, store.records(), 3, "only the summary, the owner and the pause are left")
 		assert.Equal(t, []uint64{10, 10, 0}, []uint64{a.Stats().HandedOver, b.Stats().Imported, b.Stats().Enqueued})
 		audit(t, a.Queue)
 		audit(t, b.Queue)
@@ -103,6 +104,28 @@ func TestEverythingTravels(t *testing.T) {
 		pass(day)
 		assert.Equal(t, []string{"critical", "z\t1\n", "follower", "a", "background", "flaky", "delayed", "off-peak"}, b.order())
 		assert.Equal(t, 2, b.seen()[5].Attempt)
+	})
+}
+
+func TestLeaverThatComesBackIsStillPaused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newTestStore()
+		a, b := plainRig(t, store), plainRig(t, nil)
+		a.add(jobOf("shop", "first"))
+		require.NoError(t, a.Pause("shop"))
+		a.handTo("b", b)
+		assert.Equal(t, []string{"shop"}, a.PausedAccounts())
+		require.NoError(t, b.Resume("shop"))
+
+		a = plainRig(t, store.crash())
+		a.add(jobOf("shop", "second"))
+		stop := a.start()
+		pass(time.Minute)
+		stop()
+		assert.Empty(t, a.order())
+		a.handTo("b", b)
+		assert.Equal(t, []string{"shop"}, b.PausedAccounts(), "the pause travels with the new job")
+		audit(t, a.Queue)
 	})
 }
 
@@ -336,6 +359,65 @@ func TestNonIdempotentJobIsNeverSentByTwoQueues(t *testing.T) {
 		a.handTo("c", c)
 		assert.Equal(t, []string{"once"}, c.runAll())
 	})
+}
+
+func TestOfferedJobThatComesBackIsSentOnce(t *testing.T) {
+	for name, sentByPeer := range map[string]bool{"waiting": false, "dead": true} {
+		bubble(t, name, func(t *testing.T) {
+			a, b := plainRig(t, nil), plainRig(t, nil)
+			a.add(Job[string]{Payload: "dead", Key: "k", Sequence: "s", Call: sluice.Call{NonIdempotent: true}})
+			a.offerTo("b", b.importing)
+			a.add(inSequence("s", "follower"))
+			if sentByPeer {
+				b.runAll()
+			}
+			b.handTo("a", a)
+			audit(t, a.Queue)
+			last := a
+			if sentByPeer {
+				a.handTo("b", b)
+				last = b
+			}
+			assert.Equal(t, []string{"dead", "follower"}, last.runAll())
+			assert.Equal(t, []CauseCount{{CausePermanent, 1}}, last.Stats().DeadByCause)
+			audit(t, last.Queue)
+		})
+	}
+}
+
+// Each step is a Run, or a hand-over that is confirmed, unconfirmed or lost on its way.
+func TestNoRouteSendsANonIdempotentJobTwice(t *testing.T) {
+	for seed := range uint64(sized(40, 20_000)) {
+		synctest.Test(t, func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			queues := make([]*rig, 2+seed%2)
+			for i := range queues {
+				queues[i] = plainRig(t, nil)
+				queues[i].backlog.summary.Reserved = true // saves time
+			}
+			queues[0].add(Job[string]{Payload: []string{"dead", "handled"}[seed/2%2], Call: sluice.Call{NonIdempotent: true}})
+			for range 12 {
+				from := random.IntN(len(queues))
+				to := (from + 1 + random.IntN(len(queues)-1)) % len(queues)
+				switch random.IntN(6) {
+				case 0:
+					queues[from].runAll()
+				case 1:
+					queues[from].offerTo(strconv.Itoa(to), discard)
+				case 2, 3:
+					queues[from].offerTo(strconv.Itoa(to), queues[to].importing)
+				default:
+					queues[from].handTo(strconv.Itoa(to), queues[to])
+				}
+			}
+			sent, dead := 0, 0
+			for _, r := range queues {
+				sent += len(r.runAll())
+				dead += r.Stats().Dead
+			}
+			require.True(t, sent == 1 || sent == 0 && dead > 0, "seed %d sent it %d times, and left %d dead letters", seed, sent, dead)
+		})
+	}
 }
 
 func TestPeerRefusesWhatItCannotTake(t *testing.T) {

@@ -229,13 +229,19 @@ func (tx *txn) adopt(job record, generation int64) (added bool, _ error) {
 		if err != nil {
 			return false, err
 		}
-		if own.place != inDead || job.Cause != "" {
+		switch {
+		case own.place == inDead && job.Cause == "":
+			err = tx.discard(own.record)
+		case own.place != inDead && tx.summary.Offer.covers(&own.record):
+			err = tx.remove(own) // only the peer's copy says whether the job has been sent
+		default:
 			// The peer is about to forget its copy, so it must not take this one for a repeat.
 			tx.put(tx.spaces.ids, job.ID, registration{entered.account, generation}.encode())
 			return false, nil
 		}
-		tx.lift(own.record, inDead)
-		tx.unregister(own.record)
+		if err != nil {
+			return false, err
+		}
 	}
 	if err := tx.takeIn(&job, generation); err != nil {
 		return false, err

@@ -62,11 +62,16 @@ func (tx *txn) pause(account string) error {
 	if err := checkPauses(tx.summary.Paused + 1); err != nil {
 		return err
 	}
-	_, id := tx.b.newID(time.Now()) // so that a peer imports this pause only once
-	tx.put(tx.spaces.paused, under(account), []byte(id))
+	tx.namePause(under(account))
 	tx.summary.Paused++
 	tx.onCommit(func() { tx.b.stopLocked(account).paused = true })
 	return nil
+}
+
+// namePause stores a pause under a new ID, by which a peer imports it only once.
+func (tx *txn) namePause(key string) {
+	_, id := tx.b.newID(time.Now())
+	tx.put(tx.spaces.paused, key, []byte(id))
 }
 
 func checkPauses(n int) error {

@@ -68,8 +68,8 @@ const (
 	betweenTries     = 200 * time.Millisecond
 )
 
-// handOver gives the jobs to the first peer that takes them. It stays with a peer that may
-// have them already, because only that one can tell a repeat.
+// handOver gives the jobs to the first peer that takes them. It tries a peer that may have
+// them already again before it moves on, because only that one can tell a repeat.
 func handOver[T any](ctx context.Context, q *queue.Queue[T], peers []string, token string) (int, error) {
 	failures := errors.New("no peer took the jobs")
 	for _, url := range peers {
