@@ -159,3 +159,105 @@ func TestFairJobsTakeTurnsBesideWaitingCallers(t *testing.T) {
 		assert.InDelta(t, spent["a"], spent["b"], 1)
 	})
 }
+
+func TestFairQuietJobPassesShopsThatCallAndQueue(t *testing.T) {
+	for _, c := range []struct{ shops, callers int }{{1, 1999}, {10, 100}} {
+		bubble(t, fmt.Sprintf("%+v", c), func(t *testing.T) {
+			r := newRig(t, fairly(100), Config[string]{})
+			ctx, cancel := context.WithCancel(t.Context())
+			var callers sync.WaitGroup
+			defer callers.Wait()
+			defer cancel()
+			for i := range c.callers {
+				callers.Go(func() {
+					for r.guard.Wait(ctx, sluice.Call{Account: strconv.Itoa(i % c.shops)}) == nil {
+						continue
+					}
+				})
+			}
+			pass(time.Second)
+			for i := range 100 {
+				r.addMany(1, "busy", sluice.Call{Account: strconv.Itoa(i % c.shops)})
+			}
+			r.start()
+			for i := range 4 {
+				pass(11 * time.Second)
+				added := time.Since(r.began)
+				r.addMany(1, "quiet", sluice.Call{Account: "quiet"})
+				pass(time.Second)
+				require.Len(t, r.times("quiet"), i+1)
+				t.Logf("it waited %v", r.times("quiet")[i]-added)
+			}
+			assert.NotEmpty(t, r.times("busy"))
+		})
+	}
+}
+
+func TestFairTurnsElsewhereCostNoPlaceAtASlowEndpoint(t *testing.T) {
+	for name, others := range map[string]int{"light traffic": 1, "the shared limit is full too": 20} {
+		bubble(t, name, func(t *testing.T) {
+			guard := fairly(20)
+			guard.Limits = append(guard.Limits, sluice.Limit{Name: "ship", Quota: 1, Per: time.Second, Endpoints: []string{"ship"}})
+			r := newRig(t, guard, Config[string]{})
+			r.addMany(50, "", sluice.Call{Account: "b", Endpoint: "ship"})
+			r.start()
+			for i := range 16 {
+				if r.addMany(others, "", sluice.Call{Account: "a", Endpoint: "other"}); i == 10 {
+					r.addMany(1, "ship", sluice.Call{Account: "c", Endpoint: "ship"})
+				}
+				r.addMany(1, "", sluice.Call{Account: "c", Endpoint: "other", Cost: 2})
+				pass(time.Second / 2)
+			}
+			require.Len(t, r.times("ship"), 1)
+			t.Logf("it waited %v", r.times("ship")[0]-5*time.Second)
+		})
+	}
+}
+
+func TestFairSharesHoldThoughEndpointsHaveLimits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		guard := fairly(20)
+		guard.Limits = append(guard.Limits, sluice.Limit{Name: "each", Quota: 1, Per: time.Second, By: sluice.ByEndpoint, Endpoints: strings.Split("0123456789", "")})
+		r := newRig(t, guard, Config[string]{})
+		for i := range 200 {
+			r.addMany(1, "", sluice.Call{Account: "wide", Endpoint: strconv.Itoa(i / 20)})
+			for _, account := range []string{"a", "b", "c"} {
+				r.addMany(1, "", sluice.Call{Account: account})
+			}
+		}
+		r.start()
+		pass(30 * time.Second)
+		spent, total := r.spent(0)
+		t.Log(spent)
+		assert.InEpsilon(t, total/4, spent["wide"], 0.05)
+	})
+}
+
+func TestFairTurnsStartAfreshWhenTheyBecomeCheaper(t *testing.T) {
+	fast, slow := sluice.Limit{Name: "app", Quota: 20, Per: time.Second}, sluice.Limit{Name: "app", Quota: 2, Per: time.Minute}
+	for name, c := range map[string]struct {
+		limit  sluice.Limit
+		weight float64
+		before time.Duration
+	}{
+		"the limit rises": {slow, 1, 80 * time.Second},
+		"a weight rises":  {fast, 0.01, time.Second},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			r := newRig(t, sluice.Config{Fair: true, Limits: []sluice.Limit{c.limit}}, Config[string]{})
+			require.NoError(t, r.guard.SetAccount("0", sluice.Account{Weight: c.weight}))
+			for i := range 400 {
+				r.addMany(1, "", sluice.Call{Account: strconv.Itoa(i % 4)})
+			}
+			r.start()
+			pass(c.before)
+			require.NoError(t, r.guard.Update(sluice.Settings{Limits: []sluice.Limit{fast}}))
+			require.NoError(t, r.guard.SetAccount("0", sluice.Account{}))
+			r.awaitHandled(r.Stats().Handled+100, 2*time.Minute)
+			spent, total := r.spent(c.before)
+			for account := range 4 {
+				assert.InDelta(t, total/4, spent[strconv.Itoa(account)], 2)
+			}
+		})
+	}
+}

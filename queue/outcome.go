@@ -30,12 +30,20 @@ type outcome struct {
 	// stepsBack sends the job to the back of the line, so that the next attempts, and
 	// the probes of an open breaker, fall on other jobs.
 	stepsBack bool
+	// throttled says that the provider has paused the jobs within that width.
+	throttled bool
+	pauses    width
 
 	// For a dead job.
 	cause  Cause
 	err    error
 	detail string
 }
+
+// answered reports whether the provider dealt with the job, if only to reject it.
+func (o outcome) answered() bool { return o.fate == handled || o.cause == CausePermanent }
+
+func (o outcome) failed() bool { return o.fate == retried || o.fate == dead && !o.answered() }
 
 const maxDetail = 1024
 
@@ -62,7 +70,9 @@ func (p policy) afterError(job *record, e *sluice.Error, interrupted bool) outco
 	v := e.Verdict
 	switch {
 	case v.Class == sluice.ClassThrottled && !v.NoRetry, v.Class == sluice.ClassExhausted:
-		return postpone(job, asked)
+		o := postpone(job, asked)
+		o.throttled, o.pauses = true, widthOfScope(v.Scope)
+		return o
 	case v.Class == sluice.ClassPermanent, v.Class == sluice.ClassNotFound:
 		return died(CausePermanent, e.Err)
 	case v.Class == sluice.ClassUnauthorized:
@@ -82,7 +92,7 @@ func (p policy) afterError(job *record, e *sluice.Error, interrupted bool) outco
 func postpone(job *record, wait time.Duration) outcome {
 	job.Attempts--
 	job.Postponements++
-	return outcome{fate: postponed, delay: cmp.Or(min(wait, day), time.Second), stepsBack: job.Postponements > 1}
+	return outcome{fate: postponed, delay: cmp.Or(min(wait, day), time.Second), stepsBack: job.postponedAgain()}
 }
 
 func (p policy) afterFailure(job *record, asked time.Duration, cause Cause, err error) outcome {

@@ -15,6 +15,9 @@ const holdPerLane = 50 * time.Microsecond
 // inFlightHold is short because no one can tell when a call will end.
 const inFlightHold = 10 * time.Millisecond
 
+// askNextAfter paces the questions to the guard while each account must ask for itself.
+const askNextAfter = 10 * time.Millisecond
+
 // pausedHold is short because an operator may end a pause at any moment.
 const pausedHold = time.Second
 
@@ -29,6 +32,10 @@ func (d *dispatcher) refused(t *task) {
 		return
 	}
 	w, now := d.widthOf(t), time.Now()
+	if (w == wholeClass || w == wholeEndpoint) && d.behindOwnCalls(t) {
+		d.hold(t.lane.widen(w), askNextAfter)
+		w = oneLane
+	}
 	wait := cmp.Or(e.RetryAfter, time.Second)
 	switch {
 	case e.NoSlot:
@@ -45,6 +52,9 @@ func (d *dispatcher) refused(t *task) {
 		wait = max(wait, time.Duration(d.schedule.held.Len())*holdPerLane)
 	}
 	until := now.Add(min(wait, longestNap))
+	if wait <= longestNap && t.letsOthersTryFirst() {
+		until = until.Add(headStart)
+	}
 	d.schedule.hold(t.lane.widen(w), until)
 	if e.Reason != sluice.ReasonLimited {
 		return
@@ -68,8 +78,7 @@ func (d *dispatcher) refused(t *task) {
 func (d *dispatcher) awaitProbe(b branch) {
 	var probe *task
 	for _, t := range d.workers.tasks {
-		l := t.lane
-		if l.class = b.class; l.widen(b.width) == b && (probe == nil || t.launched.After(probe.launched)) {
+		if b.spans(t.lane) && (probe == nil || t.launched.After(probe.launched)) {
 			probe = t
 		}
 	}
@@ -87,11 +96,17 @@ func (d *dispatcher) widthOf(t *task) width {
 		return oneLane // what is left may do for a cheaper job
 	case e.Reason != sluice.ReasonLimited && e.Reason != sluice.ReasonPaused && len(d.guard.Settings().Keys) > 1:
 		return oneLane // another lane may be able to use another key
-	case e.Scope == sluice.ScopeApp:
+	}
+	return widthOfScope(e.Scope)
+}
+
+func widthOfScope(s sluice.Scope) width {
+	switch s {
+	case sluice.ScopeApp:
 		return wholeClass
-	case e.Scope == sluice.ScopeEndpoint:
+	case sluice.ScopeEndpoint:
 		return wholeEndpoint
-	case e.Scope == sluice.ScopeAccount:
+	case sluice.ScopeAccount:
 		return wholeAccount
 	}
 	return oneLane

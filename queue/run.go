@@ -38,7 +38,8 @@ func (q *Queue[T]) Run(ctx context.Context) error {
 	d := &dispatcher{
 		backlog: q.backlog, guard: q.guard, policy: q.policy, attempt: q.attempt,
 		workers: newWorkers(q.config.Workers), offPeak: q.config.OffPeak,
-		admitting: ctx, work: work, finished: make(chan *task), crowded: map[branch]bool{},
+		admitting: ctx, work: work, finished: make(chan *task),
+		crowded: map[branch]bool{}, runs: newFailureRuns(), fair: q.guard.TurnCost(sluice.Call{}) > 0,
 	}
 	d.dispatch()
 
@@ -78,15 +79,17 @@ type dispatcher struct {
 	policy    policy
 	attempt   func(context.Context, *attempt)
 	offPeak   Window
+	fair      bool            // accounts take turns
 	admitting context.Context // ends when no more jobs may start
 	work      context.Context // ends when running jobs must stop
 
 	workers  workers
 	crowded  map[branch]bool // the accounts that are held until there is a worker for them
+	runs     failureRuns
 	finished chan *task
 	starting []*task // admitted, oldest first, and perhaps not yet written
-	patient  *task   // the one that may be waiting in the guard's line
-	clearing bool    // a suspect waits for the others to finish
+	patients patients
+	clearing bool // a suspect waits for the others to finish
 
 	failures int // of the Store, in a row
 	resumeAt time.Time
@@ -135,7 +138,7 @@ func (d *dispatcher) step(now time.Time) time.Duration {
 	}
 
 	d.mu.Lock()
-	l, position, waited := d.schedule.take(now)
+	l, position, earned := d.schedule.take(now)
 	d.mu.Unlock()
 	if position == "" {
 		return d.nap(now, true)
@@ -145,7 +148,7 @@ func (d *dispatcher) step(now time.Time) time.Duration {
 		d.offer(l, position)
 		return 0
 	}
-	if !d.workers.freeFor(l.account) {
+	if !d.hasWorkerFor(l.account) {
 		d.crowded[l.widen(wholeAccount)] = true
 		d.hold(l.widen(wholeAccount), longestNap)
 		d.offer(l, position)
@@ -174,7 +177,7 @@ func (d *dispatcher) step(now time.Time) time.Duration {
 		d.offer(l, position)
 	default:
 		d.offer(l, next)
-		d.try(job, waited)
+		d.try(job, earned)
 	}
 	return 0
 }
@@ -221,7 +224,7 @@ func (d *dispatcher) passOver(position string) bool {
 // releaseCrowded lets the accounts go on for which there is a worker again.
 func (d *dispatcher) releaseCrowded() {
 	for b := range d.crowded {
-		if d.workers.freeFor(b.account) {
+		if d.hasWorkerFor(b.account) {
 			delete(d.crowded, b)
 			d.release(b)
 		}

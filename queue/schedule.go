@@ -50,6 +50,12 @@ func (l lane) widen(w width) branch {
 	return branch{l, w}
 }
 
+// spans reports whether b would include l, were they of one class.
+func (b branch) spans(l lane) bool {
+	l.class = b.class
+	return l.widen(b.width) == b
+}
+
 // A schedule knows which lane has the next job: the one whose account's turn is
 // first, and of those the oldest. Of each lane it keeps only the first position.
 // It is not safe for concurrent use.
@@ -59,12 +65,17 @@ func (l lane) widen(w width) branch {
 // account, but hangs under one. It moves to the other only when it comes first and
 // finds that the other is held, or that its account has since taken a turn. So neither
 // a hold nor a turn has to visit the lanes that it concerns.
+//
+// A lane that has waited out a hold on its endpoint keeps the tag that it had. Otherwise the
+// turns that its account takes at other endpoints would put it last each time that this one opens.
 type schedule struct {
 	nodes map[branch]*node
 	held  minheap.Heap[time.Duration, *node] // by their release, counted from epoch
 	epoch time.Time
 	byAge minheap.Heap[string, *node] // the lanes that have a head
 	turns [levels]turns
+
+	history history
 }
 
 type node struct {
@@ -74,13 +85,22 @@ type node struct {
 	open           minheap.Heap[string, *node] // the children that have a job and are not held
 	until          time.Time
 	inHeld, inOpen minheap.Slot
+	releases       int // the holds on it that have ended
 
 	// For a lane with a job.
 	head       string // the first position
 	account    *account
 	prev, next *node // among the account's lanes
 	inByAge    minheap.Slot
-	waited     bool // the first job has already waited as long as a limit said
+	standing
+	taggedAt int // the parent's releases when the tag was copied
+}
+
+// A standing is what the first job of a lane has earned by waiting.
+type standing struct {
+	waited bool    // as long as a limit said
+	tag    float64 // a copy of the account's, which may have grown since
+	kept   bool    // the tag holds even so
 }
 
 func (s *schedule) node(b branch) *node {
@@ -132,22 +152,56 @@ func (s *schedule) offer(l lane, position string) *node {
 func (s *schedule) setHead(n *node, position string) {
 	n.head = position
 	s.byAge.Set(&n.inByAge, n, position)
+	s.retag(n)
+}
+
+// retag ranks a lane by its account's present tag.
+func (s *schedule) retag(n *node) {
+	n.tag, n.kept, n.taggedAt = n.account.tag, false, n.parent.releases
 	s.reorder(n)
+}
+
+// keepTag gives a lane back the tag that it had kept for a job which then did not start.
+func (s *schedule) keepTag(l lane, tag float64) {
+	if n := s.nodes[l.widen(oneLane)]; n != nil && n.head != "" {
+		s.move(n, l.widen(wholeEndpoint))
+		n.tag, n.kept = min(tag, n.tag), true
+		s.reorder(n)
+	}
+}
+
+// restartTurns makes the accounts of a level even.
+func (s *schedule) restartTurns(lv level) {
+	t := &s.turns[lv]
+	t.restart()
+	for name := range t.accounts {
+		s.setTag(lv, name, 0)
+	}
+}
+
+// setTag moves an account at once, at a cost in proportion to its lanes.
+func (s *schedule) setTag(lv level, name string, tag float64) {
+	if a := s.turns[lv].accounts[name]; a != nil && a.tag != tag {
+		a.tag = tag
+		for n := a.firstLane; n != nil; n = n.next {
+			s.retag(n)
+		}
+	}
 }
 
 // take forgets and returns the first position that is not held. The caller
 // offers the one that follows it.
-func (s *schedule) take(now time.Time) (l lane, position string, waited bool) {
+func (s *schedule) take(now time.Time) (l lane, position string, earned standing) {
 	for n := s.firstHeld(); n != nil && !n.until.After(now); n = s.firstHeld() {
 		s.release(n.branch)
 	}
 	n := s.firstLane()
 	if n == nil {
-		return lane{}, "", false
+		return lane{}, "", standing{}
 	}
-	l, position, waited = n.branch.lane, n.head, n.waited
+	l, position, earned = n.branch.lane, n.head, n.standing
 	s.drop(n)
-	return l, position, waited
+	return l, position, earned
 }
 
 // drop forgets the position of a lane that has one.
@@ -155,7 +209,7 @@ func (s *schedule) drop(n *node) {
 	n.account.unlink(n)
 	s.turns[n.branch.level].removeLane(n.account)
 	s.byAge.Remove(&n.inByAge)
-	n.head, n.account, n.waited = "", nil, false
+	n.head, n.account, n.standing = "", nil, standing{}
 	s.reorder(n)
 }
 
@@ -203,12 +257,15 @@ func (s *schedule) firstLane() *node {
 		switch o := s.nodes[other]; {
 		case o != nil && o.inHeld.Queued():
 			s.move(n, other)
+		case group.branch.width == wholeEndpoint && (n.kept || n.taggedAt != group.releases):
+			n.kept = n.account.tag > 0 // else accounts take no turns
+			return n
 		case rank == n.account.rank(n.head):
 			return n
 		case other.width == wholeAccount && n.account.lanes > 1:
 			s.move(n, other)
 		default:
-			s.reorder(n)
+			s.retag(n)
 		}
 	}
 }
@@ -230,10 +287,12 @@ func (s *schedule) firstGroup() (first *node, rank string) {
 
 // move hangs a lane under its other group.
 func (s *schedule) move(n *node, group branch) {
-	s.detach(n)
-	s.reorder(n.parent)
-	s.attach(n, group)
-	s.reorder(n)
+	if n.parent.branch != group {
+		s.detach(n)
+		s.reorder(n.parent)
+		s.attach(n, group)
+		s.retag(n)
+	}
 }
 
 // hold keeps take away from b until the given time.
@@ -250,8 +309,9 @@ func (s *schedule) hold(b branch, until time.Time) {
 
 // release ends the hold on b, if it has one.
 func (s *schedule) release(b branch) {
-	if n := s.nodes[b]; n != nil {
+	if n := s.nodes[b]; n != nil && n.inHeld.Queued() {
 		s.held.Remove(&n.inHeld)
+		n.releases++
 		s.reorder(n)
 	}
 }
@@ -286,7 +346,7 @@ func (n *node) rank() string {
 		if n.parent.branch.width == wholeAccount {
 			return n.head
 		}
-		return n.account.rank(n.head)
+		return rankOf(n.tag, n.head)
 	}
 	first, rank := n.open.Min()
 	if n.branch.width == wholeAccount {

@@ -14,6 +14,7 @@ type task struct {
 	attempt
 	lane           lane
 	position       string
+	earned         standing
 	launched       time.Time
 	admitted       chan struct{}
 	written        atomic.Bool
@@ -24,8 +25,8 @@ type task struct {
 }
 
 // try puts a job to the guard, and returns once it is admitted or refused.
-func (d *dispatcher) try(job record, waited bool) {
-	t := d.launch(job, sluice.NoWait)
+func (d *dispatcher) try(job record, earned standing) {
+	t := d.launch(job, earned, sluice.NoWait)
 	overdue := time.NewTimer(answerWithin)
 	defer overdue.Stop()
 	for d.workers.tasks[job.ID] == t {
@@ -39,29 +40,23 @@ func (d *dispatcher) try(job record, waited bool) {
 			d.finish(other)
 		}
 	}
-	// A job that came back when it was told to, and still found no permit, is
-	// losing them to callers that wait in the guard's line. It joins them, unless
-	// that would take the only worker from jobs that could run.
-	if waited && t.refusal != nil && t.refusal.Reason == sluice.ReasonLimited && d.fatal == nil &&
-		!d.policy.suspect(&job) && !d.hasPatient() && (d.workers.size > 1 || d.widthOf(t) == wholeClass) {
-		d.patient = d.launch(job, 0)
+	if earned.waited && t.refusal != nil && t.refusal.Reason == sluice.ReasonLimited && d.fatal == nil && !d.policy.suspect(&job) {
+		d.joinLine(t)
 	}
 }
 
-func (d *dispatcher) hasPatient() bool {
-	return d.patient != nil && !d.patient.written.Load()
-}
-
-func (d *dispatcher) launch(job record, maxWait time.Duration) *task {
+func (d *dispatcher) launch(job record, earned standing, maxWait time.Duration) *task {
 	t := &task{
 		attempt: attempt{job: job, maxWait: maxWait, persistent: true},
-		lane:    job.lane(), position: job.position(), launched: time.Now(), admitted: make(chan struct{}),
+		lane:    job.lane(), position: job.position(), earned: earned, launched: time.Now(), admitted: make(chan struct{}),
 	}
 	ctx, cancel := context.WithCancel(sluice.WithPriority(d.work, job.Priority))
 	// Until it is admitted, a job has no claim to the grace period.
 	keep := context.AfterFunc(d.admitting, cancel)
 	t.start = func() error {
-		d.chargeTurn(&t.job)
+		if maxWait == sluice.NoWait { // or joinLine has done it
+			d.chargeTurn(t)
+		}
 		close(t.admitted)
 		if !keep() {
 			return context.Canceled
@@ -88,13 +83,16 @@ func (d *dispatcher) launch(job record, maxWait time.Duration) *task {
 
 func (d *dispatcher) finish(t *task) {
 	d.workers.remove(t, time.Now())
+	if t.ran {
+		d.remember(t)
+	}
 	d.releaseCrowded()
 	if t.outcome.fate == handled {
 		d.release(t.awaitedBy...)
 	}
 	d.offer(t.lane, t.passedOver)
 	if !t.started {
-		d.offer(t.lane, t.position)
+		d.offerAgain(t)
 	}
 	switch {
 	case t.refusal != nil:
@@ -106,10 +104,36 @@ func (d *dispatcher) finish(t *task) {
 	}
 }
 
-// chargeTurn runs on the task's goroutine.
-func (d *dispatcher) chargeTurn(job *record) {
-	cost := d.guard.TurnCost(job.call())
+func (d *dispatcher) remember(t *task) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.schedule.turns[levelOf(job.Priority)].charge(job.Account, cost)
+	d.schedule.history.add(pastAttempt{t.job.ID, t.lane, t.outcome.fate == handled})
+	d.countFailureLocked(t)
+}
+
+// offerAgain gives a job that did not start its place back.
+func (d *dispatcher) offerAgain(t *task) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.offerLocked(t.lane, t.position)
+	if t.earned.kept {
+		d.schedule.keepTag(t.lane, t.earned.tag)
+	}
+}
+
+// chargeTurn may run on any goroutine.
+func (d *dispatcher) chargeTurn(t *task) {
+	call, turns := t.job.call(), &d.schedule.turns[t.lane.level]
+	d.mu.Lock()
+	furthest := turns.furthest
+	d.mu.Unlock()
+	cost := d.guard.TurnCost(call)
+	repriced := furthest.cost > 0 && d.guard.TurnCost(furthest.call) < furthest.cost/2
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if repriced {
+		d.schedule.restartTurns(t.lane.level)
+	}
+	turns.charge(call, cost, t.earned)
 }

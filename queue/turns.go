@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 
+	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/minheap"
 )
 
@@ -18,7 +19,7 @@ const maxLanes = 30_000
 // It is start-time fair queuing. Each account has a tag, the least tag goes first, and a
 // job adds its cost to its account's. The clock is the tag at which the latest job began.
 // No job begins before the clock, so an account saves nothing up while it is idle or held.
-// Unless the guard is Fair, jobs cost nothing and every tag stays zero.
+// Unless the guard is Fair, jobs cost nothing, and only an account that has stepped back has a tag.
 type turns struct {
 	accounts map[string]*account
 	idle     minheap.Heap[float64, *account] // those with no lane, by tag; at most maxLanes
@@ -27,6 +28,14 @@ type turns struct {
 	// cheapest is about the least that a job has cost of late. A new account starts that far
 	// past the clock, or else a stream of them would stop the clock and starve the rest.
 	cheapest float64
+	// furthest is the charge that reaches furthest past the clock. If its call has become much
+	// cheaper, limits or weights have changed, and the tags are in a currency that is no more.
+	furthest booking
+}
+
+type booking struct {
+	call      sluice.Call
+	cost, end float64
 }
 
 // cheapestDrift is how fast turns.cheapest forgets, for each job.
@@ -59,13 +68,15 @@ func (a *account) unlink(n *node) {
 	n.prev, n.next = nil, nil
 }
 
-// rank orders jobs by their account's tag, and then by position.
-func (a *account) rank(position string) string {
-	if a.tag == 0 {
+func (a *account) rank(position string) string { return rankOf(a.tag, position) }
+
+// rankOf orders jobs by tag, and then by position.
+func rankOf(tag float64, position string) string {
+	if tag == 0 {
 		return position
 	}
 	prefix := [9]byte{0xff} // after every bare position
-	binary.BigEndian.PutUint64(prefix[1:], math.Float64bits(a.tag))
+	binary.BigEndian.PutUint64(prefix[1:], math.Float64bits(tag))
 	return string(prefix[:]) + position
 }
 
@@ -112,21 +123,34 @@ func (t *turns) removeLane(a *account) {
 	}
 }
 
-// charge counts a job that the guard has admitted.
-func (t *turns) charge(name string, cost float64) {
+// charge counts a job that the guard has admitted, or that waits in its line.
+func (t *turns) charge(call sluice.Call, cost float64, earned standing) {
 	if cost == 0 || t.lanes == 0 { // nobody is owed a turn
-		t.forgetIdle(math.Inf(1))
-		t.clock = 0
+		t.restart()
 		return
 	}
-	a := t.account(name)
-	t.clock = max(t.clock, a.tag)
+	a := t.account(call.Account)
+	start := max(t.clock, a.tag)
+	if earned.kept { // it went early, which the account still owes
+		t.clock = max(t.clock, min(earned.tag, start))
+	} else {
+		t.clock = start
+	}
 	t.cheapest = min(cost, cmp.Or(t.cheapest*cheapestDrift, cost))
-	a.tag = max(t.clock+cost, math.Nextafter(t.clock, math.Inf(1)))
+	a.tag = max(start+cost, math.Nextafter(start, math.Inf(1)))
+	if a.tag >= t.furthest.end {
+		t.furthest = booking{call, cost, a.tag}
+	}
 	if a.lanes == 0 {
 		t.idle.Set(&a.inIdle, a, a.tag)
 	}
 	t.forgetIdle(t.clock + t.cheapest)
+}
+
+// restart forgets all but the tags of the accounts that have lanes.
+func (t *turns) restart() {
+	t.forgetIdle(math.Inf(1))
+	t.clock, t.cheapest, t.furthest = 0, 0, booking{}
 }
 
 // forgetIdle drops the idle accounts whose tags are below the given one, and makes room for one more.

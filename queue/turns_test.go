@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
 )
 
 func newSchedule() *schedule { return &schedule{nodes: map[branch]*node{}} }
@@ -19,6 +21,12 @@ func TestScheduleAgreesWithASearchOfEveryLane(t *testing.T) {
 		s, now, fair := newSchedule(), time.Unix(0, 0), float64(seed%2)
 		heads, holds := map[lane]string{}, map[branch]time.Time{}
 		rank := func(l lane) string { return l.level.prefix() + s.turns[l.level].accounts[l.account].rank(heads[l]) }
+		held := func(l lane) (held bool) {
+			for w := range wholeClass + 1 {
+				held = held || holds[l.widen(w)].After(now)
+			}
+			return held
+		}
 		for i := range 2000 {
 			l := lane{class{level(source.IntN(2)), source.IntN(4) == 0}, strconv.Itoa(source.IntN(4)), strconv.Itoa(source.IntN(5))}
 			switch now = now.Add(1); source.IntN(8) {
@@ -30,19 +38,20 @@ func TestScheduleAgreesWithASearchOfEveryLane(t *testing.T) {
 			case 1, 2, 3:
 				var want lane
 				for l := range heads {
-					held := false
-					for w := range wholeClass + 1 {
-						held = held || holds[l.widen(w)].After(now)
-					}
-					if !held && (want == lane{} || rank(l) < rank(want)) {
+					if !held(l) && (want == lane{} || rank(l) < rank(want)) {
 						want = l
 					}
 				}
-				got, position, _ := s.take(now)
+				got, position, earned := s.take(now)
+				if earned.kept { // it may go early, but never late or while it is held
+					require.False(t, held(got))
+					require.LessOrEqual(t, got.level.prefix()+rankOf(earned.tag, position), rank(want))
+					want = got
+				}
 				require.Equal(t, want, got, "seed %d, step %d", seed, i)
 				require.Equal(t, heads[want], position)
 				if delete(heads, got); position != "" {
-					s.turns[got.level].charge(got.account, fair*source.Float64())
+					s.turns[got.level].charge(sluice.Call{Account: got.account}, fair*source.Float64(), earned)
 				}
 			default:
 				position := sortable(source.Int64())
@@ -65,7 +74,7 @@ func serve(s *schedule, cost float64) string {
 	if l.account == "busy" {
 		s.offer(l, position)
 	}
-	s.turns[l.level].charge(l.account, cost)
+	s.turns[l.level].charge(sluice.Call{Account: l.account}, cost, standing{})
 	return l.account
 }
 
@@ -129,7 +138,7 @@ func BenchmarkTurn(b *testing.B) {
 				now = now.Add(time.Second)
 				l, _, _ := s.take(now)
 				s.offer(l, sortable(now.UnixNano()))
-				s.turns[0].charge(l.account, 1)
+				s.turns[0].charge(sluice.Call{Account: l.account}, 1, standing{})
 				s.hold(l.widen(wholeEndpoint), now.Add(time.Duration(c.endpoints)*time.Second/2))
 			}
 		})

@@ -220,7 +220,7 @@ func (tx *txn) resolve(job record, o outcome) error {
 	case postponed:
 		tx.summary.Postponed++
 	}
-	if job.Due = tx.now + int64(o.delay); o.stepsBack {
+	if job.Due = tx.now + int64(o.delay+tx.b.respite(&job, o)); o.stepsBack {
 		job.Turn = max(job.Turn, job.Due)
 	}
 	tx.place(job)

@@ -43,6 +43,16 @@ func newWorkers(size int) workers {
 // onTime counts the tasks that are not overdue.
 func (w *workers) onTime() int { return len(w.tasks) - w.overdue }
 
+// anyOnTime reports whether the account has a task that is not overdue.
+func (w *workers) anyOnTime(account string) bool {
+	for _, t := range w.tasks {
+		if t.lane.account == account && !t.overdue {
+			return true
+		}
+	}
+	return false
+}
+
 func (w *workers) regularFree() bool { return w.suspect == nil && len(w.tasks)-w.spares < w.size }
 
 // anyFree reports whether there is a worker for at least some accounts.
@@ -91,7 +101,7 @@ func (w *workers) remove(t *task, now time.Time) {
 		w.proven[account]++
 	}
 	// A failure may be a hang that was cut short, which must not come to seem usual.
-	if began := t.began.Load(); began != nil && (t.outcome.fate == handled || t.outcome.cause == CausePermanent) {
+	if began := t.began.Load(); began != nil && t.outcome.answered() {
 		w.times[w.timed%len(w.times)] = now.Sub(*began)
 		w.timed++
 	}
