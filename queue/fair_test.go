@@ -163,25 +163,27 @@ func TestFairJobsTakeTurnsBesideWaitingCallers(t *testing.T) {
 func TestFairQuietJobPassesShopsThatCallAndQueue(t *testing.T) {
 	for _, c := range []struct{ shops, callers int }{{1, 1999}, {10, 100}} {
 		bubble(t, fmt.Sprintf("%+v", c), func(t *testing.T) {
-			r := newRig(t, fairly(100), Config[string]{})
+			r := newRig(t, sluice.Config{Fair: true, Limits: []sluice.Limit{{Quota: 100, Per: time.Second}}}, Config[string]{})
 			ctx, cancel := context.WithCancel(t.Context())
 			var callers sync.WaitGroup
 			defer callers.Wait()
 			defer cancel()
 			for i := range c.callers {
 				callers.Go(func() {
-					for r.guard.Wait(ctx, sluice.Call{Account: strconv.Itoa(i % c.shops)}) == nil {
-						continue
+					for ctx.Err() == nil {
+						if r.guard.Wait(ctx, sluice.Call{Account: strconv.Itoa(i % c.shops)}) != nil {
+							time.Sleep(replyTime)
+						}
 					}
 				})
 			}
-			pass(time.Second)
+			pass(time.Second + time.Millisecond) // between two permits
 			for i := range 100 {
 				r.addMany(1, "busy", sluice.Call{Account: strconv.Itoa(i % c.shops)})
 			}
 			r.start()
-			for i := range 4 {
-				pass(11 * time.Second)
+			for i := range 8 {
+				pass(6 * time.Second)
 				added := time.Since(r.began)
 				r.addMany(1, "quiet", sluice.Call{Account: "quiet"})
 				pass(time.Second)
@@ -189,6 +191,7 @@ func TestFairQuietJobPassesShopsThatCallAndQueue(t *testing.T) {
 				t.Logf("it waited %v", r.times("quiet")[i]-added)
 			}
 			assert.NotEmpty(t, r.times("busy"))
+			assert.Greater(t, r.guard.Stats().Waiting[sluice.Normal], c.callers*9/10)
 		})
 	}
 }
