@@ -183,9 +183,10 @@ func TestDeadLettersInBulk(t *testing.T) {
 	}{
 		"all":     {DeadFilter{}, []string{"dead a", "panic a", "dead b", "panic b"}},
 		"cause":   {DeadFilter{Cause: CausePanic}, []string{"panic a", "panic b"}},
-		"account": {DeadFilter{Account: "b"}, []string{"dead b", "panic b"}},
-		"both":    {DeadFilter{CausePermanent, "a"}, []string{"dead a"}},
-		"none":    {DeadFilter{CauseCrash, "a"}, nil},
+		"account": {DeadFilter{Account: pointerTo("b")}, []string{"dead b", "panic b"}},
+		"both":    {DeadFilter{CausePermanent, pointerTo("a")}, []string{"dead a"}},
+		"none":    {DeadFilter{CauseCrash, pointerTo("a")}, nil},
+		"no name": {DeadFilter{Account: pointerTo("")}, nil},
 	} {
 		withLetters := func(t *testing.T) *rig {
 			r := plainRig(t, nil)
@@ -220,3 +221,5 @@ func TestDeadLettersInBulk(t *testing.T) {
 }
 
 func logTo(w io.Writer) *slog.Logger { return slog.New(slog.NewTextHandler(w, nil)) }
+
+func pointerTo(s string) *string { return &s }

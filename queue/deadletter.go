@@ -86,11 +86,11 @@ func (q *Queue[T]) changeDead(id string, change func(*txn, record) error) error 
 }
 
 // A DeadFilter chooses the dead letters that match each field that is set. The zero
-// DeadFilter chooses all of them. So an empty Account means every account here, and not
-// the jobs that name none.
+// DeadFilter chooses all of them.
 type DeadFilter struct {
-	Cause   Cause
-	Account string
+	Cause Cause
+	// Account is a pointer because "" is an account too: that of the jobs which name none.
+	Account *string
 }
 
 // RequeueAll is [Queue.Requeue] for the dead letters that filter chooses, in the order in
@@ -115,11 +115,11 @@ func (b *backlog) changeAllDead(ctx context.Context, filter DeadFilter, change f
 		job, err := decodeRecord(value)
 		return err != nil || chosen(job) // the commit reports the damage
 	}}
-	if filter.Account != "" {
-		if err := b.checkAccount(filter.Account); err != nil {
+	if filter.Account != nil {
+		if err := b.checkAccount(*filter.Account); err != nil {
 			return 0, err
 		}
-		keys = keyRange{space: b.spaces.accounts, prefix: under(filter.Account), keep: func(at []byte) bool { return location(at).place() == inDead }}
+		keys = keyRange{space: b.spaces.accounts, prefix: under(*filter.Account), keep: func(at []byte) bool { return location(at).place() == inDead }}
 	}
 	return b.sweep(ctx, keys, smallBatch, func(tx *txn, key string) (bool, error) {
 		job, err := tx.deadLetter(key[len(keys.prefix):])

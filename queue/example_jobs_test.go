@@ -43,7 +43,8 @@ func ExampleQueue_Jobs() {
 	check(err)
 	check(shipments.Resume("shop-7"))
 
-	requeued, err := shipments.RequeueAll(ctx, queue.DeadFilter{Cause: queue.CauseUnauthorized, Account: "shop-7"})
+	shop := "shop-7"
+	requeued, err := shipments.RequeueAll(ctx, queue.DeadFilter{Cause: queue.CauseUnauthorized, Account: &shop})
 	check(err)
 	fmt.Println(canceled, "canceled,", requeued, "requeued")
 	// Output:

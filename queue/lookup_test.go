@@ -72,7 +72,7 @@ func TestBadAccountNamesAreRefused(t *testing.T) {
 	for _, account := range []string{"a\xff", strings.Repeat("a", maxNameLen+1)} {
 		_, counting := r.Account(account)
 		_, canceling := r.CancelAll(t.Context(), account)
-		_, deleting := r.DeleteAll(t.Context(), DeadFilter{Account: account})
+		_, deleting := r.DeleteAll(t.Context(), DeadFilter{Account: &account})
 		var listing error
 		for _, listing = range r.Jobs(account) {
 			break

@@ -70,7 +70,8 @@ func TestSeededOperators(t *testing.T) {
 						case 1, 2:
 							_ = r.Resume(name())
 						case 3:
-							_, _ = r.RequeueAll(t.Context(), DeadFilter{Account: name()})
+							account := name()
+							_, _ = r.RequeueAll(t.Context(), DeadFilter{Account: &account})
 						case 4:
 							n, _ := r.CancelAll(t.Context(), "c")
 							locked(func() { canceledInBulk += n })
