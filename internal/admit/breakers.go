@@ -123,6 +123,9 @@ func (bs *breakers) leave(now meter.Now, r *Request, serial uint64) {
 
 // judge gives an attempt's health to its breakers, and notes in e what that changed.
 func (bs *breakers) judge(now meter.Now, e *lesson, health breaker.Outcome) {
+	if health != breaker.Failure && bs.policy.Ratio == 0 && bs.endpoints.Len() == 0 { // so no account has failed either
+		return
+	}
 	r, failedBefore := &e.of.Request, 0
 	if r.Account != "" {
 		if c := bs.findOrAdd(bs.accounts, ScopeCall, r, health); c != nil {
