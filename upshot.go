@@ -27,7 +27,7 @@ func Withhold(ctx context.Context, err error, disguised bool) (reveal func()) {
 	defer d.mu.Unlock()
 	s := &setback{err: e, after: d.begun, withheld: true, disguised: disguised && e.Verdict.Class != ClassUnauthorized}
 	if d.last != nil && d.last.err == e && e.Verdict.Class == ClassThrottled && d.succeeded == 0 {
-		s.endpoint, s.account, s.guard = d.last.endpoint, d.last.account, d.last.guard
+		s.to = d.last.to
 	}
 	d.unknown = d.unknown || e.Verdict.UnknownOutcome
 	if d.last = s; s.passing() {
@@ -66,9 +66,18 @@ type setback struct {
 	withheld, disguised bool
 	// vital says that it ran on the attempt's permit, so that it is what the attempt was for.
 	vital bool
-	// These say where the call went. A withheld failure has them only if it is a throttle that was left to the attempt.
+	// A withheld failure has a destination only if it is a throttle that was left to the attempt.
+	to destination
+}
+
+// A destination is where a call goes.
+type destination struct {
 	guard             *Guard
 	endpoint, account string
+}
+
+func (x *execution) destination() destination {
+	return destination{x.guard, x.call.Endpoint, x.call.Account}
 }
 
 // passing reports whether the call may go better another time.
@@ -104,7 +113,7 @@ func (d *delegation) barred(x *execution) *Error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, s := range d.withheld {
-		again := s.guard == x.guard && s.endpoint == x.call.Endpoint && s.account == x.call.Account && d.succeeded == 0
+		again := s.to == x.destination() && d.succeeded == 0
 		if s.withheld && (s.disguised || again) && !d.over {
 			s.disguised = true
 			return &Error{Reason: s.err.Reason, Scope: s.err.Scope, RetryAfter: s.err.RetryAfter, cause: errBarred}
@@ -156,7 +165,7 @@ func (d *delegation) ended(x *execution, e *Error) {
 	}
 	d.unknown = d.unknown || e.Verdict.UnknownOutcome || x.call.NonIdempotent && e.mayHaveApplied()
 	// Whoever delegates in turn, as a queue does, has kept the work that was turned away.
-	d.last = &setback{err: e, after: d.begun, vital: x.heir && !x.delegates, guard: x.guard, endpoint: x.call.Endpoint, account: x.call.Account}
+	d.last = &setback{err: e, after: d.begun, vital: x.heir && !x.delegates, to: x.destination()}
 	if x.guard == d.guard {
 		d.told, d.lesson = d.told|1<<e.Verdict.Class, x.failed
 	}
