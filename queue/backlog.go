@@ -41,6 +41,7 @@ type backlog struct {
 	summary    summary // as committed; its maps are replaced, never changed
 	stamp      int64
 	schedule   schedule
+	history    history
 	nextDue    [levels]int64  // no delayed job is due earlier
 	lookedAt   [levels]string // the key from which lookAhead goes on; only Run uses it
 	unresolved []resolution   // outcomes that the Store refused; at most one for each running job

@@ -23,6 +23,7 @@ type patients struct {
 	callers  bool // others were waiting too
 }
 
+// count first forgets those that wait no longer, so it comes before lasting and has.
 func (p *patients) count() int {
 	p.tasks = slices.DeleteFunc(p.tasks, func(t *task) bool { return t.written.Load() })
 	return len(p.tasks)
@@ -39,7 +40,7 @@ func (p *patients) lasting() (n int) {
 }
 
 func (p *patients) has(account string) bool {
-	return p.count() > 0 && slices.ContainsFunc(p.tasks, func(t *task) bool { return t.lane.account == account })
+	return slices.ContainsFunc(p.tasks, func(t *task) bool { return t.lane.account == account })
 }
 
 // joinLine lets a refused job wait in the guard's line, unless that would take too many workers from

@@ -74,8 +74,6 @@ type schedule struct {
 	epoch time.Time
 	byAge minheap.Heap[string, *node] // the lanes that have a head
 	turns [levels]turns
-
-	history history
 }
 
 type node struct {

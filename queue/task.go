@@ -107,7 +107,7 @@ func (d *dispatcher) finish(t *task) {
 func (d *dispatcher) remember(t *task) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.schedule.history.add(pastAttempt{t.job.ID, t.lane, t.outcome.fate == handled})
+	d.history.add(pastAttempt{t.job.ID, t.lane, t.outcome.fate == handled})
 	d.countFailureLocked(t)
 }
 

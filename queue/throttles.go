@@ -65,7 +65,7 @@ func (b *backlog) respite(job *record, o outcome) time.Duration {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.schedule.history.singlesOut(job, o.pauses) {
+	if !b.history.singlesOut(job, o.pauses) {
 		return headStart
 	}
 	return doubling.Delay(job.Postponements-1, o.delay, longestRespite)
