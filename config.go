@@ -75,6 +75,8 @@ type Config struct {
 	OnEvent func(context.Context, Event)
 	// Logger receives the events, with repeats folded into a count. Default silent.
 	Logger *slog.Logger
+	// Tracer, if not nil, is told of each wait, attempt and event.
+	Tracer Tracer `json:",omitzero"`
 }
 
 // Auto is the [Config.Utilization] that takes the headroom from the provider's replies. A call

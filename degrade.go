@@ -14,6 +14,8 @@ import (
 
 var errSlowLoad = errors.New("the load took longer than StaleWait")
 
+const maxLoadsBound = "MaxLoads"
+
 // A read is one caller's wait for the keys that it missed.
 type read[K comparable, V any] struct {
 	*Cache[K, V]
@@ -115,6 +117,9 @@ func (r *read[K, V]) await(w *loader.Want[K, loadGroup, V]) (Result[V], error) {
 	switch e := outcome.Entry; {
 	case e == nil:
 		err := loadError(outcome.Err)
+		if err.Limit == maxLoadsBound {
+			r.guard.limiter.CountRefusal(&admit.Request{Endpoint: w.Group.Endpoint, Account: w.Group.Account, Priority: w.Priority}, maxLoadsBound)
+		}
 		if d := delegationIn(r.ctx); d != nil {
 			d.missed(r.guard, err)
 		}
@@ -222,7 +227,7 @@ func loadError(err error) *Error {
 	case err == nil, errors.As(err, &e):
 		return e
 	case errors.Is(err, loader.ErrFull):
-		return &Error{Reason: ReasonShed, Limit: "MaxLoads", RetryAfter: time.Second}
+		return &Error{Reason: ReasonShed, Limit: maxLoadsBound, RetryAfter: time.Second}
 	}
 	return &Error{Reason: ReasonClosed}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/breaker"
+	"github.com/sluice/sluice/internal/kept"
 )
 
 // Delegate is [Do] for a function that leaves the sending to guarded calls of its own, made
@@ -26,6 +27,7 @@ func (g *Guard) Delegate(ctx context.Context, call Call, firstWait time.Duration
 	call.Priority = priorityIn(ctx, call.Priority)
 	x := execution{delegates: true}
 	x.begin(ctx, g, &call)
+	x.request.Kept = kept.In(ctx)
 	if firstWait == 0 && x.timeout > 0 { // or attempts would leave with no time for a reply, or for a second call
 		firstWait = min(x.timeout/4, g.config.MaxWait)
 	}
@@ -100,6 +102,7 @@ func (x *execution) delegate(ctx context.Context) context.Context {
 // findDelegation notes the delegation that x is made in, if any.
 func (x *execution) findDelegation() {
 	if x.within = delegationIn(x.ctx); x.within != nil && !x.delegates {
+		x.request.Kept = kept.In(x.ctx)
 		x.anonymous = x.call.Endpoint == ""
 		x.call.inherit(x.ctx, x.guard)
 	}

@@ -54,10 +54,16 @@ type Event struct {
 // emit runs the user's hook and log on this goroutine, which must be the user's.
 func (g *Guard) emit(ctx context.Context, e Event) {
 	g.log.add(ctx, e)
-	if g.config.OnEvent == nil {
-		return
+	if tracer := g.config.Tracer; tracer != nil {
+		g.runHook(ctx, "the Tracer", func() { tracer.Event(ctx, e) })
 	}
-	if err := callback.Contain("OnEvent", func() error { g.config.OnEvent(ctx, e); return nil }); err != nil {
+	if g.config.OnEvent != nil {
+		g.runHook(ctx, "OnEvent", func() { g.config.OnEvent(ctx, e) })
+	}
+}
+
+func (g *Guard) runHook(ctx context.Context, name string, hook func()) {
+	if err := callback.Contain(name, func() error { hook(); return nil }); err != nil {
 		g.log.add(ctx, Event{Kind: EventFault, Err: err})
 	}
 }
@@ -83,7 +89,7 @@ func (g *Guard) aside(name string, hook func() error) error {
 
 // emitAside is emit for work of our own.
 func (g *Guard) emitAside(ctx context.Context, e Event) {
-	if g.log == nil && g.config.OnEvent == nil {
+	if g.log == nil && g.config.OnEvent == nil && g.config.Tracer == nil {
 		return
 	}
 	if err := g.aside("OnEvent", func() error { g.emit(ctx, e); return nil }); err != nil {

@@ -137,6 +137,9 @@ func attempt[T any](x *execution, fn func(context.Context) (T, error)) (value T,
 		ctx, cancel = context.WithTimeout(ctx, x.timeout)
 		defer cancel()
 	}
+	if x.trace != nil {
+		ctx = x.traceAttempt(ctx, false)
+	}
 	ctx = x.withPermit(ctx)
 	var err error
 	if x.guard.hedging == nil {
@@ -174,6 +177,9 @@ func (x *execution) succeed(used bool) {
 	} else {
 		effects = x.permit.Finish(&x.request, &o)
 	}
+	if x.trace != nil {
+		x.traceEnd("")
+	}
 	if effects.BreakerChanged {
 		x.emitBreaker(x.permit.Key(), effects)
 	}
@@ -187,6 +193,7 @@ type execution struct {
 	call    Call
 	timeout time.Duration // of each attempt
 	load    loadObserver  // nil unless the call is a cache's
+	trace   *tracing      // nil without a Tracer
 
 	request admit.Request
 	permit  admit.Permit
@@ -210,6 +217,9 @@ func (x *execution) begin(ctx context.Context, g *Guard, call *Call) {
 	x.guard, x.ctx, x.call, x.timeout = g, ctx, *call, g.config.Retry.Timeout
 	if delegating.Load() {
 		x.findDelegation()
+	}
+	if g.config.Tracer != nil {
+		x.trace = new(tracing)
 	}
 	x.call.describe(&x.request)
 	x.request.MaxWait = cmp.Or(call.MaxWait, g.config.MaxWait)
@@ -237,6 +247,11 @@ func (x *execution) acquire() *Error {
 	} else if barred := x.acquireWithin(&why); barred != nil {
 		return barred
 	}
+	if x.trace != nil {
+		if x.trace.wait = why.Wait; !x.holding || !x.request.Attempt { // an attempt tells of it as it begins
+			x.traceWait()
+		}
+	}
 	if x.holding {
 		return nil
 	}
@@ -250,6 +265,9 @@ func (x *execution) acquire() *Error {
 func (x *execution) abandon() {
 	if x.holding {
 		x.finish(&admit.Outcome{})
+		if x.trace != nil {
+			x.traceEnd(ReasonFailed)
+		}
 	}
 }
 

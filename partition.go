@@ -249,12 +249,13 @@ func (g *Guard) startTrading() (stop func() error) {
 }
 
 type relayedPause struct {
-	Scope     Scope         `json:"scope"`
-	Key       string        `json:"key,omitempty"`
-	Endpoint  string        `json:"endpoint,omitempty"`
-	Account   string        `json:"account,omitempty"`
-	For       time.Duration `json:"for"`
-	Exhausted bool          `json:"exhausted,omitempty"`
+	Scope       Scope         `json:"scope"`
+	Key         string        `json:"key,omitempty"`
+	Endpoint    string        `json:"endpoint,omitempty"`
+	Account     string        `json:"account,omitempty"`
+	For         time.Duration `json:"for"`
+	Exhausted   bool          `json:"exhausted,omitempty"`
+	Unavailable bool          `json:"unavailable,omitempty"`
 }
 
 // relayPause runs aside, since the call that was throttled may be a cache's.
@@ -270,6 +271,6 @@ func (g *Guard) pauseRelayed(p relayedPause) {
 		longest = longestExhausted
 	}
 	if p.Scope.valid() && p.For > 0 && max(len(p.Key), len(p.Endpoint), len(p.Account)) <= maxNameLen {
-		g.limiter.Pause(admit.Scope(p.Scope), p.Key, p.Endpoint, p.Account, min(p.For, longest), p.Exhausted)
+		g.limiter.Pause(admit.Scope(p.Scope), p.Key, p.Endpoint, p.Account, min(p.For, longest), p.Exhausted, p.Unavailable)
 	}
 }

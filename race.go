@@ -67,7 +67,7 @@ func (r *race) join(ctx context.Context) *execution {
 	}) {
 		return nil
 	}
-	r.x.hedges++
+	r.x.hedges, x.trace = r.x.hedges+1, nil // see tracedHedge
 	return &x
 }
 
@@ -147,6 +147,9 @@ func runLegs[T any](ctx context.Context, r *race, delay time.Duration, fn func(c
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(layered.Context(x.ctx, context.WithoutCancel(ctx), x.ctx), x.timeout)
 		defer cancel()
+	}
+	if x.guard.config.Tracer != nil {
+		fn = tracedHedge(*x, fn)
 	}
 	second := startLeg(x.withPermit(ctx), fn)
 	defer second.cancel()

@@ -33,7 +33,7 @@ func (g *Guard) Allow(call Call) (ok bool, retryAfter time.Duration) {
 		return true, 0
 	}
 	e, notable := refusalEvent(&call, &why)
-	if g.limiter.CountError(string(e.Reason), e.Limit); notable {
+	if g.limiter.CountError(string(e.Reason), e.Limit, false); notable {
 		g.emit(context.Background(), e)
 	}
 	return false, why.RetryAfter

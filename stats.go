@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/tally"
 )
 
@@ -23,11 +24,16 @@ type Stats struct {
 	Throttles uint64
 	// Timeouts counts the attempts that ran into their caller's deadline, or a timeout of their own.
 	Timeouts uint64 `json:",omitzero"`
+	// Failures counts the attempts that met a transient error or an outage, or had no
+	// reply in the usual time when their own ran out.
+	Failures uint64 `json:",omitzero"`
 	// Waits counts the permits that were waited for, and Waited sums the waits.
 	Waits  uint64
 	Waited time.Duration
 	// Errors counts the calls that were refused or failed, largest count first.
 	Errors []ErrorCount
+	// Recent describes the last few seconds alone.
+	Recent RecentStats `json:",omitzero"`
 
 	InFlight int
 	// InFlightLimit is the bound on that: where [Config.Adaptive] has put it, or
@@ -36,15 +42,22 @@ type Stats struct {
 	// Waiting holds the number of waiters of each priority.
 	Waiting  map[Priority]int
 	Degraded bool
+	// StoreFailing says that the latest write to [Config.Store], of a limit or of a cache, has failed
+	// or that a limit's has stalled.
+	StoreFailing bool `json:",omitzero"`
 
 	Limits []LimitStats
+	// Bounds lists what holds calls up besides the limits, by name. One appears once it has done so,
+	// except that MaxInFlight and Adaptive are there whenever they are set.
+	Bounds []BoundStats `json:",omitzero"`
 	// Pauses lists up to 100 scopes that the provider has paused or slowed.
 	Pauses []PauseStats
 	// Paused lists up to 100 targets of [Guard.Pause], those with the longest left first.
 	Paused []PausedTarget `json:",omitzero"`
 	// Breakers lists up to 100 breakers that have seen a failure, open ones first.
 	Breakers []BreakerStats
-	// Endpoints and Accounts list the 10 busiest.
+	// Endpoints and Accounts list the 10 busiest. Their counts are halved each minute, and are
+	// estimates when more than 64 are active.
 	Endpoints, Accounts []Usage
 	Keys                []KeyStats
 	Caches              []CacheStats
@@ -86,7 +99,8 @@ type LimitStats struct {
 	// Recent holds what Spent rose by in each of the last 60 whole seconds, oldest first.
 	Recent []int
 	// Used is the part of Share that is gone, and Reset the time until it
-	// returns, for a Daily or Monthly limit without By.
+	// returns, for a Daily or Monthly limit without By. Used is also set for such a limit
+	// whose Per is over a minute.
 	Used  int
 	Reset time.Duration
 	// Waiting is the number of waiters that this limit holds up the most, and
@@ -95,6 +109,21 @@ type LimitStats struct {
 	Waited  time.Duration
 	// Scopes is the number of accounts or endpoints tracked.
 	Scopes int
+	// Pressure says who spends the limit, and who is held up by it.
+	Pressure Pressure `json:",omitzero"`
+	// Fullest lists up to 8 of the accounts or endpoints that have spent most of a Daily or
+	// Monthly limit with By, fullest first. After a restart, one is known from its first call.
+	Fullest []ScopeUse `json:",omitzero"`
+	// For a Daily or Monthly limit, RestartRisk says that no Store keeps its spending, and FleetRisk
+	// that an instance which joins a discovered fleet gets a whole share. Either can overspend it.
+	RestartRisk, FleetRisk bool `json:",omitzero"`
+}
+
+// ScopeUse is what one account, endpoint or pair has spent of its share of a day or month.
+type ScopeUse struct {
+	Endpoint, Account string
+	Used, Share       int
+	Reset             time.Duration
 }
 
 // PauseStats describes a scope that the provider has paused or slowed.
@@ -107,6 +136,8 @@ type PauseStats struct {
 	Exhausted bool
 	// Learned is the units per second allowed, or zero if the scope is not slowed.
 	Learned float64
+	// Unavailable says that the provider asked for the pause because it is failing, as with a 503.
+	Unavailable bool `json:",omitzero"`
 }
 
 // A PausedTarget describes a [Guard.Pause].
@@ -126,10 +157,11 @@ type BreakerStats struct {
 	Failures int
 	// RetryAfter is the time until the next probe.
 	RetryAfter time.Duration
+	// Unavailable says that the throttles are those of a provider that is failing, as in [PauseStats].
+	Unavailable bool `json:",omitzero"`
 }
 
-// Usage is the recent spending of an endpoint or account: its count is halved
-// each minute, and is an estimate when more than 64 of them are active.
+// Usage is the recent spending of one name.
 type Usage struct {
 	Name  string
 	Units uint64
@@ -197,7 +229,7 @@ type FleetStats struct {
 }
 
 // Stats returns a snapshot of the guard and its caches. It is meant for a few
-// calls a second: its cost grows with the waiters, pauses and breakers.
+// calls a second: its cost grows with the waiters, pauses and breakers, though calls go on meanwhile.
 func (g *Guard) Stats() Stats {
 	settings, snap := g.Settings(), g.limiter.Snapshot()
 	s := Stats{
@@ -205,6 +237,7 @@ func (g *Guard) Stats() Stats {
 		Hedges: snap.Hedges, HedgeWins: g.hedgeWins.Load(),
 		Timeouts: snap.Timeouts, Waits: snap.Waits, Waited: snap.Waited, Errors: errorCounts(snap.Errors), InFlight: snap.InFlight,
 		InFlightLimit: snap.InFlightLimit, Waiting: map[Priority]int{}, Degraded: settings.Degraded, Fleet: FleetStats(snap.Fleet),
+		Failures: snap.Failures, StoreFailing: snap.StoreFailing, Recent: recentStats(&snap),
 	}
 	for level, n := range snap.Waiting {
 		s.Waiting[priorityAt(level)] = n
@@ -212,21 +245,21 @@ func (g *Guard) Stats() Stats {
 	limits := maps.Collect(settings.limits())
 	for _, l := range snap.Limits {
 		if limit, ok := limits[l.Name]; ok { // unless an Update has just added it
-			s.Limits = append(s.Limits, LimitStats{
-				Limit: limit, Key: l.Name.Key, Share: l.Share, Rate: l.Rate, Learned: l.Learned, Spent: l.Spent, Recent: l.Recent,
-				Open: int(l.Open), Used: int(l.Used), Reset: l.Reset, Waiting: l.Waiting, Waited: l.Waited, Scopes: l.Scopes,
-				Headroom: l.Headroom, Lent: l.Lent, Borrowed: l.Borrowed, Wasted: l.Wasted,
-			})
+			s.Limits = append(s.Limits, g.limitStats(limit, &l))
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(snap.Bounds)) {
+		b := snap.Bounds[name]
+		s.Bounds = append(s.Bounds, BoundStats{name, b.Waited, pressure(&b)})
+	}
 	for _, p := range snap.Pauses {
-		s.Pauses = append(s.Pauses, PauseStats{Scope(p.Scope), p.Key, p.Endpoint, p.Account, p.Left, p.Exhausted, p.Learned})
+		s.Pauses = append(s.Pauses, PauseStats{Scope(p.Scope), p.Key, p.Endpoint, p.Account, p.Left, p.Exhausted, p.Learned, p.Unavailable})
 	}
 	for _, p := range snap.Halts {
 		s.Paused = append(s.Paused, PausedTarget{Target{p.Account, p.Endpoint}, p.Left})
 	}
 	for _, b := range snap.Breakers {
-		s.Breakers = append(s.Breakers, BreakerStats{b.Key, b.Endpoint, b.Account, b.Throttled, breakerStates[b.State], b.Failures, b.RetryAfter})
+		s.Breakers = append(s.Breakers, BreakerStats{b.Key, b.Endpoint, b.Account, b.Throttled, breakerStates[b.State], b.Failures, b.RetryAfter, b.Unavailable})
 	}
 	for _, u := range snap.Endpoints {
 		s.Endpoints = append(s.Endpoints, Usage(u))
@@ -238,12 +271,30 @@ func (g *Guard) Stats() Stats {
 		s.Keys = append(s.Keys, KeyStats(k))
 	}
 	for _, c := range g.attachedCaches() {
-		s.Caches = append(s.Caches, c.stats())
+		stats, recentLoads, failing := c.stats()
+		s.Caches, s.Recent.Loads = append(s.Caches, stats), append(s.Recent.Loads, Usage{stats.Name, recentLoads})
+		s.StoreFailing = s.StoreFailing || failing
 	}
 	return s
 }
 
-func (g *Guard) countError(e *Error) { g.limiter.CountError(string(e.Reason), e.Limit) }
+func (g *Guard) limitStats(limit Limit, l *admit.LimitState) LimitStats {
+	s := LimitStats{
+		Limit: limit, Key: l.Name.Key, Share: l.Share, Rate: l.Rate, Learned: l.Learned, Spent: l.Spent, Recent: l.Recent,
+		Open: int(l.Open), Used: int(l.Used), Reset: l.Reset, Waited: l.Pressure.Waited, Scopes: l.Scopes,
+		Headroom: l.Headroom, Lent: l.Lent, Borrowed: l.Borrowed, Wasted: l.Wasted, Pressure: pressure(&l.Pressure),
+	}
+	s.Waiting = s.Pressure.Waiting.Total()
+	for _, f := range l.Fullest {
+		s.Fullest = append(s.Fullest, ScopeUse(f))
+	}
+	if p := &g.config.Partition; limit.Kind.Calendar() {
+		s.RestartRisk, s.FleetRisk = g.config.Store == nil, p.Discover != nil && !p.Borrow
+	}
+	return s
+}
+
+func (g *Guard) countError(e *Error) { g.limiter.CountError(string(e.Reason), e.Limit, false) }
 
 func errorCounts(counts map[tally.Sort]uint64) (list []ErrorCount) {
 	for sort, n := range counts {

@@ -145,7 +145,7 @@ func (x *execution) exit(e *Error) error {
 		return nil
 	}
 	if !x.heir { // which is one call with the attempt that it ran in
-		x.guard.countError(e)
+		x.guard.limiter.CountError(string(e.Reason), e.Limit, x.request.Kept && e.Attempts == 0)
 	}
 	return e
 }

@@ -204,6 +204,9 @@ func (x *execution) fail(err error) *failure {
 		v = verdictOn(err, x.guard.config.Classify)
 	}
 	f := x.settle(err, v)
+	if x.trace != nil {
+		x.traceEnd(f.Reason)
+	}
 	x.announce(x.permit.Key(), f.Error, &f.outcome, f.effects)
 	return f
 }
@@ -257,7 +260,8 @@ func (v Verdict) refused() bool {
 func (x *execution) announce(key string, e *Error, o *admit.Outcome, effects admit.Effects) {
 	if effects.NewPause {
 		x.guard.relayPause(relayedPause{
-			Scope: e.Scope, Key: key, Endpoint: x.call.Endpoint, Account: x.call.Account, For: o.Pause, Exhausted: o.Exhausted,
+			Scope: e.Scope, Key: key, Endpoint: x.call.Endpoint, Account: x.call.Account, For: o.Pause,
+			Exhausted: o.Exhausted, Unavailable: o.Unavailable,
 		})
 	}
 	if o.Throttled || o.Exhausted {
@@ -266,6 +270,13 @@ func (x *execution) announce(key string, e *Error, o *admit.Outcome, effects adm
 	if effects.BreakerChanged {
 		x.emitBreaker(key, effects)
 	}
+}
+
+// saysUnavailable reports whether err is the HTTP transport's for a 503. With a Retry-After
+// that is obeyed as a throttle, but an operator must be told that it is an outage.
+func saysUnavailable(err error) bool {
+	var reply interface{ ServiceUnavailable() bool }
+	return errors.As(err, &reply) && reply.ServiceUnavailable()
 }
 
 // interpret completes e from its verdict, and returns what the limiter should learn.
@@ -284,10 +295,12 @@ func (x *execution) interpret(e *Error) admit.Outcome {
 		if refusal := refusalIn(e.Err); refusal != nil {
 			o.Health, e.RetryAfter = breaker.Neutral, max(e.RetryAfter, refusal.RetryAfter)
 		}
+		o.Unavailable = o.Health == breaker.Failure
 	case ClassThrottled:
 		e.RetryAfter = cmp.Or(v.RetryAfter, config.Retry.Base)
 		o.Throttled, o.SlowDown, o.Pause = true, !v.KeepRate, min(e.RetryAfter, config.MaxPause)
 		o.LongestPause = min(longestGuessedPause, config.Retry.Cap, config.MaxPause)
+		o.Unavailable = v.RetryAfter > 0 && saysUnavailable(e.Err)
 	case ClassExhausted:
 		e.RetryAfter = cmp.Or(v.RetryAfter, defaultExhaustedFor)
 		o.Exhausted, o.Pause = true, min(e.RetryAfter, longestExhausted)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/kept"
 )
 
 // An attempt is one try at a job.
@@ -106,7 +107,7 @@ func (q *Queue[T]) send(ctx context.Context, a *attempt, payload T, maxWait time
 	if a.persistent {
 		firstWait = 0
 	}
-	return q.guard.Delegate(ctx, call, firstWait, func(ctx context.Context) error {
+	return q.guard.Delegate(kept.Mark(ctx), call, firstWait, func(ctx context.Context) error {
 		if !a.started {
 			a.job.Attempts++
 			permitted := time.Now()

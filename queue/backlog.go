@@ -42,6 +42,7 @@ type backlog struct {
 	stamp      int64
 	schedule   schedule
 	history    history
+	progress   progress
 	nextDue    [levels]int64  // no delayed job is due earlier
 	lookedAt   [levels]string // the key from which lookAhead goes on; only Run uses it
 	unresolved []resolution   // outcomes that the Store refused; at most one for each running job
@@ -107,6 +108,7 @@ func (b *backlog) commit(ops []*operation) error {
 	if b.unwritable = err != nil; b.unwritable {
 		return err
 	}
+	b.progress.committed(&b.summary, &tx.summary, tx.moves)
 	b.summary = tx.summary
 	for _, learn := range tx.lessons {
 		learn()
@@ -300,7 +302,7 @@ func (b *backlog) resolveAgain() (err error) {
 
 func (b *backlog) stats(now time.Time) Stats {
 	b.mu.Lock()
-	s, oldest, failing := b.summary, b.schedule.oldest(), b.unwritable || b.unreadable
+	s, oldest, failing := b.summary, b.schedule.oldest(true), b.unwritable || b.unreadable
 	b.mu.Unlock()
 
 	stats := Stats{

@@ -24,6 +24,7 @@ func (b *backlog) open(store sluice.Store, p policy) error {
 	if err := b.readSummary(); err != nil {
 		return err
 	}
+	b.progress = progress{opened: time.Now(), censusDone: b.summary.live() == 0}
 	if err := cmp.Or(b.store.load(), b.readPauses()); err != nil {
 		return err
 	}

@@ -56,6 +56,7 @@ func (d *dispatcher) refused(t *task) {
 		until = until.Add(headStart)
 	}
 	d.schedule.hold(t.lane.widen(w), until)
+	d.progress.refusal, d.progress.refusalHolds = sluice.Error{Reason: e.Reason, Limit: e.Limit}, until
 	if e.Reason != sluice.ReasonLimited {
 		return
 	}

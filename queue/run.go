@@ -28,10 +28,11 @@ func (q *Queue[T]) Run(ctx context.Context) error {
 	defer q.running.Store(false)
 
 	ctx, stop := context.WithCancel(ctx)
-	var digests sync.WaitGroup
-	defer digests.Wait()
+	var chores sync.WaitGroup
+	defer chores.Wait()
 	defer stop()
-	digests.Go(func() { q.sendDigests(ctx) })
+	chores.Go(func() { q.sendDigests(ctx) })
+	chores.Go(func() { q.backlog.takeCensus(ctx) })
 
 	work, interrupt := context.WithCancel(context.WithoutCancel(ctx))
 	defer interrupt()

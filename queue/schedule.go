@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -72,8 +73,9 @@ type schedule struct {
 	nodes map[branch]*node
 	held  minheap.Heap[time.Duration, *node] // by their release, counted from epoch
 	epoch time.Time
-	byAge minheap.Heap[string, *node] // the lanes that have a head
-	turns [levels]turns
+	// These hold the lanes that have a head.
+	byAge, offPeakByAge minheap.Heap[string, *node]
+	turns               [levels]turns
 }
 
 type node struct {
@@ -149,7 +151,7 @@ func (s *schedule) offer(l lane, position string) *node {
 
 func (s *schedule) setHead(n *node, position string) {
 	n.head = position
-	s.byAge.Set(&n.inByAge, n, position)
+	s.agesOf(n).Set(&n.inByAge, n, position)
 	s.retag(n)
 }
 
@@ -206,7 +208,7 @@ func (s *schedule) take(now time.Time) (l lane, position string, earned standing
 func (s *schedule) drop(n *node) {
 	n.account.unlink(n)
 	s.turns[n.branch.level].removeLane(n.account)
-	s.byAge.Remove(&n.inByAge)
+	s.agesOf(n).Remove(&n.inByAge)
 	n.head, n.account, n.standing = "", nil, standing{}
 	s.reorder(n)
 }
@@ -222,9 +224,11 @@ func (s *schedule) dropAccount(name string, dropped func(l lane, position string
 }
 
 func (s *schedule) dropAll() {
-	for s.byAge.Len() > 0 {
-		n, _ := s.byAge.Min()
-		s.drop(n)
+	for _, lanes := range []*minheap.Heap[string, *node]{&s.byAge, &s.offPeakByAge} {
+		for lanes.Len() > 0 {
+			n, _ := lanes.Min()
+			s.drop(n)
+		}
 	}
 }
 
@@ -353,10 +357,21 @@ func (n *node) rank() string {
 	return rank
 }
 
+func (s *schedule) agesOf(n *node) *minheap.Heap[string, *node] {
+	if n.branch.offPeak {
+		return &s.offPeakByAge
+	}
+	return &s.byAge
+}
+
 // oldest returns the first position of all, held or not.
-func (s *schedule) oldest() (position string) {
+func (s *schedule) oldest(offPeakToo bool) (position string) {
 	if s.byAge.Len() > 0 {
 		_, position = s.byAge.Min()
+	}
+	if offPeakToo && s.offPeakByAge.Len() > 0 {
+		_, offPeak := s.offPeakByAge.Min()
+		position = min(offPeak, cmp.Or(position, offPeak))
 	}
 	return position
 }

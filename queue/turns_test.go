@@ -64,7 +64,7 @@ func TestScheduleAgreesWithASearchOfEveryLane(t *testing.T) {
 			_, position, _ = s.take(now.Add(time.Hour))
 		}
 		assert.LessOrEqual(t, len(s.nodes), 2*levels)
-		assert.Empty(t, s.oldest())
+		assert.Empty(t, s.oldest(true))
 	}
 }
 

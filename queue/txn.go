@@ -30,7 +30,8 @@ type txn struct {
 
 	followers map[string]*followerChanges // by Sequence
 	thinned   []lane                      // those from which a ready job was withdrawn
-	lessons   []func()                    // run under the backlog's lock, if the commit succeeds
+	moves     []move
+	lessons   []func() // run under the backlog's lock, if the commit succeeds
 }
 
 func (b *backlog) newTxn(operations int) *txn {
@@ -90,12 +91,14 @@ func (tx *txn) file(job record, p place) {
 	tx.put(tx.spaces.of(p), key, job.encode())
 	tx.put(tx.spaces.accounts, under(job.Account)+job.ID, newLocation(p, key, job.ID))
 	tx.summary.count(p, &job, 1)
+	tx.moved(&job, p, 1)
 }
 
 // lift takes a job out of a place. The caller files it again, or unregisters it.
 func (tx *txn) lift(job record, p place) {
 	tx.delete(tx.spaces.of(p), job.keyIn(p))
 	tx.summary.count(p, &job, -1)
+	tx.moved(&job, p, -1)
 }
 
 // checkRoom refuses further jobs, of so many bytes in all, that would not fit.
@@ -197,6 +200,7 @@ func (tx *txn) start(job record) error {
 	tx.lift(job, inReady)
 	tx.put(tx.spaces.running, job.ID, job.encode())
 	tx.summary.Running++
+	tx.moved(&job, inRunning, 1)
 	return nil
 }
 

@@ -101,6 +101,9 @@ func (f *failure) Error() string {
 	return fmt.Sprintf("the provider's reply (HTTP %d) is a failure", f.status)
 }
 
+// ServiceUnavailable tells the guard an outage from a throttle, when both ask for a wait.
+func (f *failure) ServiceUnavailable() bool { return f.status == http.StatusServiceUnavailable }
+
 // attempt sends the request once. ctx bounds it until the reply is classified.
 // From then on the body lives until it is closed or lifetime ends.
 func (x *exchange) attempt(ctx, lifetime context.Context) (a *answer, err error) {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice/internal/admit/line"
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/recent"
 )
 
 // Acquire waits until r may leave, and charges it to all its limits in one step.
@@ -35,6 +36,7 @@ func (l *Limiter) Acquire(ctx context.Context, r *Request, why *Refusal) (_ Perm
 		}
 		k.chosen = 0 // the choice is made again on joining the line
 		if *why = l.hopelessLocked(now, r); why.Cause != None {
+			l.stats.countRefusal(now.Mono, r, why)
 			l.mu.Unlock()
 			return Permit{}, false
 		}
@@ -42,6 +44,7 @@ func (l *Limiter) Acquire(ctx context.Context, r *Request, why *Refusal) (_ Perm
 	l.mu.Unlock()
 	t := l.wait(ctx, r)
 	*why, r.waited = t.refusal, r.waited+max(0, t.permit.mono-t.since)
+	why.Wait = t.wait
 	return t.permit, why.Cause == None
 }
 
@@ -72,9 +75,10 @@ func (l *Limiter) grantLocked(now meter.Now, r *Request) Permit {
 	p := Permit{origin: &l.route.key.origin, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
 	if r.Attempt && l.replies.due(now.Mono) {
 		p.origin = &l.route.key.timedOrigin
+		l.replies.left(now.Mono, r.Endpoint, l.slots.inUse())
 	}
 	if l.meters.needTabs && r.Attempt {
-		return l.openTabLocked(now, p)
+		return l.openTabLocked(now, p, r)
 	}
 	return p
 }
@@ -83,6 +87,12 @@ func (l *Limiter) grantLocked(now meter.Now, r *Request) Permit {
 func (l *Limiter) chargeLocked(now meter.Now, r *Request, calls int64) {
 	l.route.key.admitted += uint64(calls)
 	l.stats.count(now.Mono, r, uint64(calls))
+	// Who spends is noted for a sample of the calls, but a run or a waiter is too rare to miss.
+	if nth := l.stats.admitted.Add(now.Mono, uint64(calls)); calls > 1 || r.queued {
+		l.route.noteSpender(now.Mono, r, uint64(calls))
+	} else if weight := recent.Weight(nth); weight > 0 {
+		l.route.noteSpender(now.Mono, r, weight)
+	}
 	if l.payLocked(now, r, calls); r.repays != nil {
 		r.repays.uncountLocked(r)
 	}

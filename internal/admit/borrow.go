@@ -262,7 +262,7 @@ func (l *Limiter) takeLoansLocked(now meter.Now, q *question, a *peer.Answer) bo
 		c.rest(now, again, good == 0 && (a.Busy || calls > 0), int(q.parts[0].want.gate.Rule().Size)-1)
 	}
 	for _, p := range q.parts {
-		if l.waiting.Poke(p.want.gate.inLine()); !p.want.idle && p.want.slot.Queued() {
+		if l.waiting.Poke(now, p.want.gate.inLine()); !p.want.idle && p.want.slot.Queued() {
 			x.pursue(now, p.want)
 		}
 	}

@@ -48,6 +48,7 @@ func (b *budgetGate) Charge(now meter.Now, cost int64, serial uint64) {
 }
 
 func (b *budgetGate) refusal(now meter.Now) Refusal { return b.scope.refusal(now) }
+func (b *budgetGate) culprit() culprit              { return b.scope.culprit() }
 
 // budgetIn returns the scope's budget in one unit, making it if need be.
 func (g *scopeGate) budgetIn(unit meter.Unit) *budgetGate {
@@ -74,13 +75,13 @@ func (l *Limiter) answeredLocked(now meter.Now, p *grant, o *Outcome) {
 			if g.learned != nil {
 				g.learned.Refund(now.Mono, p.mono, p.Cost[meter.Requests])
 			}
-			l.waiting.Poke(g)
+			l.waiting.Poke(now, g)
 		}
 		for _, b := range g.budgets {
 			// A later report may be the call's own, which has already left it out.
 			refund := o.NotSent || o.Refused && p.serial > b.reportedAfter
 			if b.allowance.Answered(b.counting(p.Cost[b.unit]), p.serial, refund); refund {
-				l.waiting.Poke(b)
+				l.waiting.Poke(now, b)
 			}
 		}
 	}
@@ -100,13 +101,13 @@ func (l *Limiter) Observe(s Scope, key string, r *Request, unit meter.Unit, repo
 	if unit == meter.Requests {
 		report.Own = 1
 		g.allowance.Observe(now.Mono, report, size)
-		l.waiting.Poke(g)
+		l.waiting.Poke(now, g)
 	} else {
 		b := g.budgetIn(unit)
 		b.counted = slices.ContainsFunc(l.meters.limits, func(m *limit) bool { return m.unit == unit && m.covers(r.Endpoint) })
 		b.reportedAfter, report.Own = l.stats.Admitted, b.counting(r.Cost[unit])
 		b.allowance.Observe(now.Mono, report, size)
-		l.waiting.Poke(b)
+		l.waiting.Poke(now, b)
 	}
 	if was <= now.Mono && g.spentUntil(now) > now.Mono {
 		l.rerouteLocked(now, g.id.holds)

@@ -19,6 +19,7 @@ type gate interface {
 	// refusal is given to a call that cannot wait for the gate. Its RetryAfter
 	// serves when the gate cannot tell the time.
 	refusal(now meter.Now) Refusal
+	culprit() culprit
 }
 
 // slots counts the attempts in flight, for MaxInFlight or an adaptive limit. It is a gate only if they are bounded.
@@ -26,6 +27,7 @@ type slots struct {
 	bounded  bool // it never changes
 	fixed    int
 	adaptive *adapt.Limit
+	pressure *pressure // nil if there is no bound
 	taken    uint64
 	// freed needs no lock, so that the usual attempt can end without it. With a
 	// bound it changes only under the lock, as a waiter may need waking.
@@ -55,11 +57,14 @@ func (*slots) await(meter.Now, int64, time.Duration) {}
 func (*slots) Charge(meter.Now, int64, uint64)       {} // chargeLocked counts, gate or no gate
 
 func (s *slots) refusal(meter.Now) Refusal {
-	why := Refusal{Cause: NoSlot, Scope: ScopeApp, Limit: "MaxInFlight", RetryAfter: guessedWait}
+	return Refusal{Cause: NoSlot, Scope: ScopeApp, Limit: s.culprit().bound, RetryAfter: guessedWait}
+}
+
+func (s *slots) culprit() culprit {
 	if s.adaptive != nil {
-		why.Limit = "Adaptive"
+		return culprit{bound: "Adaptive"}
 	}
-	return why
+	return culprit{bound: "MaxInFlight"}
 }
 
 // fleetGate holds every call until the fleet has made room for this instance.
@@ -75,5 +80,7 @@ func (*fleetGate) await(meter.Now, int64, time.Duration) {}
 func (*fleetGate) Charge(meter.Now, int64, uint64)       {}
 
 func (g *fleetGate) refusal(meter.Now) Refusal {
-	return Refusal{Cause: Limited, Scope: ScopeApp, Limit: "Settle", RetryAfter: g.view.Settle()}
+	return Refusal{Cause: Limited, Scope: ScopeApp, Limit: g.culprit().bound, RetryAfter: g.view.Settle()}
 }
+
+func (*fleetGate) culprit() culprit { return culprit{bound: "Settle"} }

@@ -96,7 +96,7 @@ func (l *Limiter) seekGiftsLocked(now meter.Now, w *want, demand line.Demand) ti
 	})
 	if !hopeful && urgency > w.dry {
 		w.dry = urgency
-		l.waiting.Poke(g.inLine())
+		l.waiting.Poke(now, g.inLine())
 	}
 	if urgency > 0 && !h.call.Decided() && !h.call.Running() {
 		h.call.Start(now.Mono)
@@ -164,7 +164,7 @@ func (l *Limiter) takeGiftLocked(now meter.Now, q *question, a *peer.Answer) boo
 		g.record(now)
 		h.call.Held()
 		q.limit.usage.borrowed += uint64(a.Gift)
-		l.waiting.Poke(g.inLine())
+		l.waiting.Poke(now, g.inLine())
 	}
 	if w := g.trade.want; w != nil {
 		if a.Gift > 0 {

@@ -125,7 +125,7 @@ func (l *Limiter) otherKeyServesLocked(now meter.Now, p *grant) bool {
 // which nobody wants. It chose by a guess at when calls would end.
 func (l *Limiter) offerKeyLocked(now meter.Now, k *key) {
 	var first *ticket
-	for w := range l.waiting.All {
+	for _, w := range l.waiting.All() {
 		t := w.Client.(*ticket)
 		if t.key != k && (first == nil || t.Seniority() < first.Seniority()) && k.fitness(now, &t.request) <= t.key.fitness(now, &t.request) {
 			first = t

@@ -125,7 +125,7 @@ func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e
 		if o.Throttled { // the pauses so far have been of no use, and cost calls their attempts
 			o.Pause = max(o.Pause, min(e.paused.throttledFor(now, p.mono, o.Pause)/2, o.LongestPause))
 		}
-		e.NewPause = e.paused.pause(now, o.Pause, o.Exhausted)
+		e.NewPause, e.paused.unavailable = e.paused.pause(now, o.Pause, o.Exhausted), o.Unavailable
 	}
 	runs := n.policy
 	runs.Ratio = 0
@@ -133,7 +133,7 @@ func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e
 		health := breaker.Neutral
 		switch {
 		case o.Health == breaker.Success:
-			health = breaker.Success
+			health, g.unavailable = breaker.Success, g.unavailable && p.mono < g.pausedUntil
 		case o.Throttled && g == e.paused && p.serial > g.counted:
 			// Calls in flight together fail together, and count as one.
 			health, g.counted = breaker.Failure, latest
@@ -147,11 +147,12 @@ func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e
 }
 
 // Pause applies a pause that another instance was given.
-func (l *Limiter) Pause(s Scope, key, endpoint, account string, d time.Duration, exhausted bool) {
+func (l *Limiter) Pause(s Scope, key, endpoint, account string, d time.Duration, exhausted, unavailable bool) {
 	l.lock()
 	defer l.mu.Unlock()
 	now := l.nowLocked()
 	if g := l.learning.scope(now, idOf(s, key, endpoint, account)); g.pause(now, d, exhausted) {
+		g.unavailable = unavailable
 		l.rerouteLocked(now, g.id.holds)
 	}
 }

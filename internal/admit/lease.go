@@ -266,5 +266,7 @@ func (e *lease) await(now meter.Now, cost int64, _ time.Duration) {
 func (*lease) Charge(meter.Now, int64, uint64) {} // no call passes it
 
 func (e *lease) refusal(meter.Now) Refusal {
-	return Refusal{Cause: StoreFailed, Limit: e.limit.name.Limit, RetryAfter: retryWriteIn, Err: cmp.Or(e.limit.records.book.err, errSlowStore)}
+	return Refusal{Cause: StoreFailed, Limit: e.limit.name.Limit, RetryAfter: retryWriteIn, Err: cmp.Or(e.limit.records.book.err, errSlowStore), culprit: e.culprit()}
 }
+
+func (*lease) culprit() culprit { return culprit{bound: boundStore} }

@@ -221,10 +221,10 @@ func (l *Limiter) wakeLeasesLocked(written []*lease) {
 	if l.leases.ailing() {
 		written = slices.Concat(written, l.leases.queue)
 	}
-	for _, e := range written {
-		l.waiting.Poke(e)
-	}
 	now := l.clock.now()
+	for _, e := range written {
+		l.waiting.Poke(now, e)
+	}
 	l.dispatchLocked(now)
 	// Others may have taken the permits of those who would wait only for the write.
 	l.rerouteLocked(now, func(t *ticket) bool { return t.request.impatient() })

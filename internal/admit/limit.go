@@ -37,8 +37,10 @@ type limit struct {
 	usualHold     time.Duration     // how long its tabs stay open
 	trips         *meter.RoundTrips // if each endpoint has its own, those of the latest reply
 
-	records *records // nil without a ledger
-	usage   usage
+	records  *records // nil without a ledger
+	usage    usage
+	pressure pressure
+	fullest  *fullest // nil unless it has a day or month for each subject
 
 	// These are for a limit that is shared by message.
 	exchange *exchange
@@ -229,3 +231,5 @@ func (g *quotaGate) refund(now meter.Now, p *grant) {
 func (g *quotaGate) refusal(meter.Now) Refusal {
 	return Refusal{Cause: Limited, Scope: g.limit.scope(), Limit: g.limit.name.Limit}
 }
+
+func (g *quotaGate) culprit() culprit { return culprit{limit: g.limit} }

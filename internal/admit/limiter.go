@@ -75,6 +75,9 @@ func New(opts Options) *Limiter {
 		leases:  leaseBook{ledger: opts.Ledger, onFault: opts.OnFault, maxDrops: opts.MaxScopes},
 	}
 	l.waiting.ring, l.leases.serve = l.ring, l.writeLeases
+	if l.stats.bounds = map[string]*pressure{}; l.slots.bounded {
+		l.slots.pressure = l.stats.pressureOf(l.slots.culprit())
+	}
 	if opts.Fair {
 		l.waiting.BeFair()
 	}

@@ -54,6 +54,8 @@ type Outcome struct {
 	Exhausted bool
 	// Throttled counts for the scope's breaker, and SlowDown lowers its rate.
 	Throttled, SlowDown bool
+	// Unavailable says that the pause is for an outage, whether or not it is treated as a throttle.
+	Unavailable bool
 	// Revoked says that the provider refused the app key.
 	Revoked bool
 	Pause   time.Duration
@@ -121,7 +123,7 @@ func (l *Limiter) finishLocked(now meter.Now, p *grant, o *Outcome) Effects {
 		p.Tab.finishLocked(now, o)
 	}
 	if l.waiting.Len() > 0 {
-		l.waiting.Poke(&l.slots)
+		l.waiting.Poke(now, &l.slots)
 		l.dispatchLocked(now)
 	}
 	return effects
@@ -137,13 +139,21 @@ func (l *Limiter) leftSlotLocked(now meter.Now, serial uint64, freed int) {
 // timeLocked learns from how long p's attempt took, and may change o.Health by it.
 func (l *Limiter) timeLocked(now meter.Now, p *grant, o *Outcome) {
 	adaptive := l.slots.adaptive
-	l.leftSlotLocked(now, p.serial, 0)
+	if l.leftSlotLocked(now, p.serial, 0); l.slots.bounded {
+		l.slots.pressure.spenders.Add(now.Mono, p.Endpoint, p.Account, micros(p.mono, now.Mono))
+	}
+	if o.TimedOut == 0 {
+		l.replies.heardAt = now.Mono
+	}
 	switch {
 	case o.TimedOut > 0:
 		l.stats.Timeouts++
-		overdue := l.replies.of(p.Endpoint).timedOut(o.TimedOut, p.waited)
+		usual := l.replies.of(p.Endpoint)
+		overdue := usual.timedOut(o.TimedOut, p.waited)
 		if overdue {
 			o.Health = breaker.Failure
+		} else if o.Health != breaker.Failure && usual.outlasted(o.TimedOut) {
+			l.stats.countFailure(now.Mono, &p.Request)
 		}
 		if adaptive != nil {
 			adaptive.Failed(o.TimedOut, overdue, l.slots.inUse())
@@ -179,8 +189,7 @@ func (l *Limiter) Conclude(keyName string, r *Request, o *Outcome) Effects {
 
 func (l *Limiter) learnLocked(now meter.Now, p *grant, o *Outcome) Effects {
 	e := l.learning.record(now, p, o, l.stats.Admitted)
-	if o.Throttled {
-		l.stats.Throttles++
+	if l.stats.countOutcome(now.Mono, &p.Request, o); o.Throttled {
 		o.Window = p.key.shortestWindow(p.Endpoint)
 	}
 	if o.SlowDown && e.paused != nil {
@@ -225,6 +234,6 @@ func (l *Limiter) refundChargeLocked(now meter.Now, c *charge, requests int64) {
 	if requests > 0 {
 		c.requests -= requests
 		c.gate.refund(now, &grant{Permit: c.permit, Request: Request{Cost: meter.Cost{meter.Requests: requests}}})
-		l.waiting.Poke(c.gate)
+		l.waiting.Poke(now, c.gate)
 	}
 }

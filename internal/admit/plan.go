@@ -101,6 +101,9 @@ func (ms *meters) open(now meter.Now, m *limit, saved map[uint64]ledger.Record) 
 	m.openedAt = now.Mono
 	if m.byAccount || m.byEndpoint {
 		m.subjects = &subjects{gates: map[uint64]*quotaGate{}, orderedBy: m.rule}
+		if m.quota.Kind.Calendar() {
+			m.fullest = new(fullest)
+		}
 	} else {
 		m.newGate(now, 0, meter.Own{})
 	}

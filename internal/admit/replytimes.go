@@ -13,6 +13,8 @@ const (
 	timedEndpoints = 1024
 	// An attempt is not overdue before leastOverdue or, at an endpoint that has never replied, firstOverdue.
 	leastOverdue, firstOverdue = 100 * time.Millisecond, 400 * time.Millisecond
+	// unknownPatience allows for an endpoint whose first reply is very slow, as a model's may be.
+	unknownPatience = 5 * time.Minute
 )
 
 // replyTimes knows how long each endpoint usually takes. That tells a provider which
@@ -21,6 +23,9 @@ type replyTimes struct {
 	most      int
 	nextAt    time.Duration
 	endpoints *simplelru.LRU[string, *replyTime] // made when first needed
+	// No timed attempt has ended since heardAt, though some have been out all along. Of those,
+	// the slowest is overdue after patience.
+	heardAt, patience time.Duration
 }
 
 // A replyTime is a moving average, and the average distance from it.
@@ -37,6 +42,26 @@ func (ts *replyTimes) due(now time.Duration) bool {
 	}
 	ts.nextAt = now + timeEvery
 	return true
+}
+
+// left takes an attempt that is timed, when that many are out with it.
+func (ts *replyTimes) left(now time.Duration, endpoint string, out int) {
+	if out == 1 {
+		ts.heardAt, ts.patience = now, 0
+	}
+	if t := ts.of(endpoint); t.known {
+		ts.patience = max(ts.patience, t.overdueAt())
+	} else if out == 1 {
+		ts.patience = unknownPatience
+	}
+}
+
+// silence is how long the attempts that are out have had no reply, if that is far beyond the usual.
+func (ts *replyTimes) silence(now time.Duration, out int) time.Duration {
+	if silence := now - ts.heardAt; out > 0 && silence >= 2*ts.patience {
+		return silence
+	}
+	return 0
 }
 
 func (ts *replyTimes) of(endpoint string) *replyTime {
@@ -60,14 +85,23 @@ func (t *replyTime) add(took time.Duration) {
 	t.mean += (took - t.mean) / 8
 }
 
+func (t *replyTime) overdueAt() time.Duration {
+	if !t.known {
+		return firstOverdue
+	}
+	return max(leastOverdue, 2*t.mean+4*t.spread)
+}
+
 // timedOut reports whether an attempt that was out for that long is far beyond the usual reply. While
 // the endpoint is silent a call's wait counts too, since it has spent that behind calls which hang.
 func (t *replyTime) timedOut(out, waited time.Duration) (overdue bool) {
-	due := firstOverdue
-	if t.known {
-		due = max(leastOverdue, 2*t.mean+4*t.spread)
-	}
+	due := t.overdueAt()
 	overdue = out >= due || t.silent && out+waited >= due
 	t.silent = t.silent || overdue
 	return overdue
+}
+
+// outlasted reports whether most replies would have come in that time.
+func (t *replyTime) outlasted(out time.Duration) bool {
+	return t.known && out > max(leastOverdue, t.mean+2*t.spread)
 }

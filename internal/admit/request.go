@@ -21,10 +21,14 @@ type Request struct {
 	Attempt bool
 	// Repeat says that the call has asked before, and Retry that it was sent then.
 	Repeat, Retry bool
-	Handle        *Handle
+	// Kept says that the caller keeps the work if it is refused, so that nothing is lost.
+	Kept   bool
+	Handle *Handle
 
 	// hasty says that the call has no time to wait for a record that it can do without.
 	hasty bool
+	// queued says that it is a ticket's.
+	queued bool
 	// waited is how long the call has been in the line, over all its attempts.
 	waited time.Duration
 	// repays is the transfer whose charges the call pays again, if any.
@@ -72,6 +76,16 @@ type Refusal struct {
 	Limit      string
 	RetryAfter time.Duration
 	Err        error
+	// Wait is set by Acquire for a call that has been in the line, even if it has a permit.
+	Wait Wait
+	// culprit is zero for the bound that Limit names.
+	culprit culprit
+}
+
+// A Wait is a stay in the line, and the limit or bound that caused most of it.
+type Wait struct {
+	For   time.Duration
+	Limit string
 }
 
 // A Scope is a set of calls, within one app key.

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -88,17 +89,20 @@ func (l *Limiter) vetLocked(now meter.Now, m *limit, r *Request) bool {
 		rt.steps = append(rt.steps, line.Step{Gate: g, Cost: cost})
 		return true
 	}
+	if m.fullest != nil {
+		m.fullest.note(now, g, r, cost)
+	}
 	// If only open estimates are in the way, the call waits to see what they come to.
 	if reset, exhausted := g.Exhausted(now, max(cost, 1)-g.openUnits, r.Priority == Critical); exhausted && !g.expectsGift(r.Priority) {
 		l.holdsUpLocked(now, g, rt.key, r, true)
-		return rt.refuse(Refusal{Cause: Exhausted, Scope: m.scope(), Limit: m.name.Limit, RetryAfter: g.exhaustedFor(reset - now.Mono)})
+		return rt.refuse(Refusal{Cause: Exhausted, Scope: m.scope(), Limit: m.name.Limit, RetryAfter: g.exhaustedFor(reset - now.Mono), culprit: culprit{limit: m}})
 	}
 	switch lease := g.leaseToAwait(now, cost, r.hasty); {
 	case lease == nil:
 	case now.Mono < l.leases.retryAt:
 		return rt.refuse(lease.refusal(now))
 	default:
-		rt.leases = append(rt.leases, line.Step{Gate: lease, Unit: m.unit, Cost: cost})
+		rt.leases = append(rt.leases, line.Step{Gate: lease, Unit: m.unit, Lazy: true, Cost: cost})
 	}
 	rt.steps = append(rt.steps, line.Step{Gate: g.inLine(), Unit: m.unit, Slot: m.quota.Kind == meter.Concurrent, Cost: cost})
 	return true
@@ -186,7 +190,13 @@ func (f *forecast) heldUp() bool {
 // refuseLateLocked is f.tooLate for a call that is turned away.
 func (l *Limiter) refuseLateLocked(now meter.Now, f *forecast, r *Request) Refusal {
 	l.holdsUpLocked(now, f.Bottleneck, l.route.key, r, true)
-	return f.tooLate(now)
+	why, blamed := f.tooLate(now), f.Bottleneck
+	// A call that has too many ahead of it is held up by whatever holds them.
+	if f.Behind {
+		blamed = cmp.Or(l.waiting.Blame(now.Mono, l.route.steps), blamed)
+	}
+	why.culprit = blamed.(gate).culprit()
+	return why
 }
 
 // tooLate is the refusal of a call that cannot wait for f.

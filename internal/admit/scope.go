@@ -36,6 +36,7 @@ type scopeGate struct {
 	id             scopeID
 	pausedUntil    time.Duration
 	exhaustedUntil time.Duration // calls are refused before this, and do not wait
+	unavailable    bool          // the latest pause was for an outage, and no later call has succeeded
 	learned        *learn.Rate
 	allowance      learn.Allowance // of calls, since the provider's idea of cost need not be ours
 	budgets        []*budgetGate   // of tokens and points: at most one for each unit
@@ -99,13 +100,20 @@ func (g *scopeGate) refusal(now meter.Now) Refusal {
 	return r
 }
 
+func (g *scopeGate) culprit() culprit {
+	if g.unavailable {
+		return culprit{bound: boundOutage}
+	}
+	return culprit{bound: providerLimit}
+}
+
 // shut returns the refusal of a call that the scope turns away outright, if it does.
 func (g *scopeGate) shut(now meter.Now, attempt bool) Refusal {
 	if now.Mono < g.exhaustedUntil {
 		return Refusal{Cause: Exhausted, Scope: g.id.Scope, Limit: providerLimit, RetryAfter: g.exhaustedUntil - now.Mono}
 	}
 	if _, wait := g.throttles.State(now.Mono); wait > 0 && attempt {
-		return Refusal{Cause: BreakerOpen, Scope: g.id.Scope, RetryAfter: max(wait, g.pausedUntil-now.Mono)}
+		return Refusal{Cause: BreakerOpen, Scope: g.id.Scope, RetryAfter: max(wait, g.pausedUntil-now.Mono), culprit: culprit{bound: boundBreaker}}
 	}
 	return Refusal{}
 }

@@ -3,15 +3,16 @@ package admit
 import (
 	"time"
 
-	"github.com/sluice/sluice/internal/admit/line"
+	"github.com/sluice/sluice/internal/admit/breaker"
 	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/admit/tally"
+	"github.com/sluice/sluice/internal/recent"
 )
 
 // Counts are running totals. They never fall: a permit that is refunded stays counted.
 type Counts struct {
-	Calls, Admitted, FirstAttempts, Retries, Hedges, Throttles, Timeouts, Waits uint64
-	Waited                                                                      time.Duration
+	Calls, Admitted, FirstAttempts, Retries, Hedges, Throttles, Timeouts, Failures, Waits uint64
+	Waited                                                                                time.Duration
 }
 
 // statistics holds what is counted for the whole guard.
@@ -20,13 +21,16 @@ type statistics struct {
 	endpoints, accounts tally.Busiest
 	errors              tally.Sorts
 	minuteEnds          time.Duration
+
+	admitted, throttles recent.Count
+	failed, throttled   recent.Callers
+	bounds              map[string]*pressure
 }
 
 // usage holds what is counted for one limit.
 type usage struct {
-	spent  tally.Seconds
-	open   int64
-	waited time.Duration
+	spent tally.Seconds
+	open  int64
 
 	lent, borrowed, wasted uint64
 }
@@ -46,14 +50,22 @@ func (s *statistics) count(now time.Duration, r *Request, calls uint64) {
 	s.accounts.Add(r.Account, calls*uint64(r.Cost[meter.Requests]))
 }
 
-func (s *statistics) countWait(waited time.Duration, bottleneck line.Gate) {
-	if waited > 0 {
-		s.Waits++
-		s.Waited += waited
-		if g := quotaOf(bottleneck); g != nil {
-			g.limit.usage.waited += waited
-		}
+func (s *statistics) countOutcome(now time.Duration, r *Request, o *Outcome) {
+	if o.Throttled {
+		s.Throttles++
+		s.throttles.Add(now, 1)
 	}
+	switch {
+	case o.Health == breaker.Failure, o.Unavailable:
+		s.countFailure(now, r)
+	case o.Throttled:
+		s.throttled.Add(now, r.Endpoint, r.Account, 1)
+	}
+}
+
+func (s *statistics) countFailure(now time.Duration, r *Request) {
+	s.Failures++
+	s.failed.Add(now, r.Endpoint, r.Account, 1)
 }
 
 // age halves the tallies for each minute that has passed.
@@ -66,11 +78,15 @@ func (s *statistics) age(now time.Duration) {
 	}
 }
 
-// CountError counts a call that was refused or has failed.
-func (l *Limiter) CountError(reason, limit string) {
+// CountError counts a call that was refused or has failed. A refusal whose work is kept is not a recent error.
+func (l *Limiter) CountError(reason, limit string, kept bool) {
 	l.lock()
 	defer l.mu.Unlock()
-	l.stats.errors.Add(tally.Sort{Reason: reason, Limit: limit})
+	if count := l.stats.errors.Of(tally.Sort{Reason: reason, Limit: limit}); kept {
+		count.Total++
+	} else {
+		count.Add(time.Since(l.clock.began), 1)
+	}
 }
 
 // CountCall counts a call that ended before it could ask for a permit.

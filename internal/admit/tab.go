@@ -18,6 +18,8 @@ type Tab struct {
 	permit  Permit
 	entries []entry
 	slot    bool
+	// These are the call's.
+	endpoint, account string
 	// correctable says that some limit of the guard counts units or slots.
 	correctable bool
 	// The limiter's lock guards these, and what is in the entries.
@@ -72,8 +74,8 @@ func (t *Tab) Limiter() *Limiter { return t.permit.key.limiter }
 func (t *Tab) HasSlot() bool { return t.slot }
 
 // openTabLocked follows the charge of the route just found, and returns p with its tab.
-func (l *Limiter) openTabLocked(now meter.Now, p Permit) Permit {
-	t := &Tab{permit: p, holders: 1, correctable: l.meters.tabbed}
+func (l *Limiter) openTabLocked(now meter.Now, p Permit, r *Request) Permit {
+	t := &Tab{permit: p, endpoint: r.Endpoint, account: r.Account, holders: 1, correctable: l.meters.tabbed}
 	t.origin, t.permit.origin = origin{key: p.key, Tab: t, timed: p.timed}, &t.origin
 	for _, s := range l.route.steps {
 		if g := quotaOf(s.Gate); g != nil && (g.limit.tabbed() || g.Rule().ByReply) {
@@ -118,7 +120,7 @@ func (t *Tab) landLocked(now meter.Now, replied bool) {
 		for i := range tab.entries {
 			if e := &tab.entries[i]; !e.closed && e.gate.Trips() != nil {
 				e.gate.land(now, t.permit, e, replied)
-				t.Limiter().waiting.Poke(e.gate.inLine())
+				t.Limiter().waiting.Poke(now, e.gate.inLine())
 			}
 		}
 	}
@@ -211,7 +213,7 @@ func (t *Tab) amendEntryLocked(now meter.Now, e *entry, actual int64) {
 	l := t.Limiter()
 	if m := e.gate.limit; m.unit != meter.Requests && actual != e.units && !e.closed && !m.removed && !l.closed {
 		estimateGate{e.gate}.correct(now, t.permit, e, actual)
-		l.waiting.Poke(e.gate.inLine())
+		l.waiting.Poke(now, e.gate.inLine())
 	}
 }
 
@@ -235,9 +237,9 @@ func (t *Tab) releaseLocked(now meter.Now) {
 				continue
 			}
 			g := e.gate
-			if g.close(now, tab.permit, e); g.limit.tabbed() {
+			if g.close(now, tab, e); g.limit.tabbed() {
 				unwanted = unwanted || g.limit.name.Key != "" && !l.waiting.Knows(g.inLine())
-				l.waiting.Poke(g.inLine())
+				l.waiting.Poke(now, g.inLine())
 			}
 		}
 	}
@@ -272,7 +274,7 @@ func (t *Tab) withdrawLocked(now meter.Now, which func(*entry) bool) (gates []*q
 					e.gate.land(now, tab.permit, e, false)
 				}
 				e.gate.unlist(e)
-				t.Limiter().waiting.Poke(e.gate.inLine())
+				t.Limiter().waiting.Poke(now, e.gate.inLine())
 				gates = append(gates, e.gate)
 			}
 		}

@@ -58,7 +58,7 @@ func (g *quotaGate) land(now meter.Now, p Permit, e *entry, replied bool) {
 }
 
 // close counts e as spent only now, since a counter must not fall.
-func (g *quotaGate) close(now meter.Now, p Permit, e *entry) {
+func (g *quotaGate) close(now meter.Now, t *Tab, e *entry) {
 	m := g.limit
 	g.unlist(e)
 	if g.Weigh(e.first, e.units); !m.tabbed() {
@@ -66,7 +66,12 @@ func (g *quotaGate) close(now meter.Now, p Permit, e *entry) {
 	}
 	m.usage.spent.Add(now.Mono, uint64(e.units))
 	m.usage.wasted += uint64(max(0, e.borrowed-e.units))
-	held := now.Mono - p.mono
+	spent := uint64(e.units)
+	if e.isSlot() {
+		spent = micros(t.permit.mono, now.Mono)
+	}
+	m.pressure.spenders.Add(now.Mono, t.endpoint, t.account, spent)
+	held := now.Mono - t.permit.mono
 	m.usualHold = cmp.Or(m.usualHold, held)
 	m.usualHold += (held - m.usualHold) / 8
 }

@@ -146,7 +146,7 @@ func (t *Transfer) vacateLocked(now meter.Now, passedOn bool) []*quotaGate {
 		l.leftSlotLocked(now, t.serial, 0)
 	}
 	l.slots.freed.Add(1)
-	l.waiting.Poke(&l.slots)
+	l.waiting.Poke(now, &l.slots)
 	return t.Tab.withdrawLocked(now, (*entry).isSlot)
 }
 
@@ -270,7 +270,7 @@ func (t *Transfer) refundPaceLocked(now meter.Now, which func(*scopeGate) bool) 
 		if g.learned != nil && !t.unpaced[g.id.Scope] && which(g) {
 			t.unpaced[g.id.Scope] = true
 			g.learned.Refund(now.Mono, t.mono, t.Cost[meter.Requests])
-			l.waiting.Poke(g)
+			l.waiting.Poke(now, g)
 		}
 	}
 }
@@ -285,13 +285,14 @@ func (t *Transfer) grantLocked(now meter.Now, r *Request, held []*quotaGate) Per
 	}
 	l.route.key = t.key
 	l.payLocked(now, r, 1)
+	l.route.noteSpender(now.Mono, r, 1)
 	t.uncountLocked(r)
 	p := Permit{origin: &t.key.origin, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
 	if t.timed {
 		p.origin = &t.key.timedOrigin
 	}
 	if r.Attempt && (l.meters.needTabs || t.Tab != nil) {
-		p = l.openTabLocked(now, p)
+		p = l.openTabLocked(now, p, r)
 	}
 	return t.adoptLocked(p)
 }

@@ -59,13 +59,14 @@ type ticket struct {
 
 	permit  Permit
 	refusal Refusal
+	wait    Wait
 	done    chan struct{}
 }
 
 // wait returns r's ticket once it has been answered.
 func (l *Limiter) wait(ctx context.Context, r *Request) *ticket {
 	t := &ticket{limiter: l, request: *r, cancel: ctx.Done(), done: make(chan struct{})}
-	t.Client, t.Cost = t, r.Cost
+	t.Client, t.Cost, t.request.queued = t, r.Cost, true
 	patience := min(max(r.MaxWait, 0), meter.Horizon)
 	giveUp := cmp.Or(patience, callback.Grace) // even an impatient call waits for the ledger
 	if deadline, ok := ctx.Deadline(); ok {
@@ -111,7 +112,7 @@ func (l *Limiter) join(t *ticket, patience time.Duration) (expected time.Duratio
 		last := l.waiting.Last().Client.(*ticket)
 		l.waiting.Remove(&last.Waiter)
 		if !l.admitInHasteLocked(now, last) {
-			last.refuse(Refusal{Cause: Shed, Scope: ScopeApp, Limit: "MaxWaiters", RetryAfter: max(f.At-now.Mono, time.Second)})
+			last.refuse(now, Refusal{Cause: Shed, Scope: ScopeApp, Limit: "MaxWaiters", RetryAfter: max(f.At-now.Mono, time.Second)})
 		}
 		l.dispatchLocked(now)
 	}
@@ -125,11 +126,11 @@ func (l *Limiter) join(t *ticket, patience time.Duration) (expected time.Duratio
 func (l *Limiter) placeLocked(now meter.Now, t *ticket, last bool) (f forecast) {
 	r := &t.request
 	if why := l.route.refusal; why.Cause != None {
-		t.refuse(why)
+		t.refuse(now, why)
 		return f
 	}
 	if f = l.forecastLocked(now, r, last); f.At > max(t.deadline, now.Mono) || r.impatient() && f.heldUp() {
-		t.refuse(l.refuseLateLocked(now, &f, r))
+		t.refuse(now, l.refuseLateLocked(now, &f, r))
 		return f
 	}
 	if !f.Held { // nothing delays it, but it leaves in its turn
@@ -138,7 +139,7 @@ func (l *Limiter) placeLocked(now meter.Now, t *ticket, last bool) (f forecast) 
 	if t.Priority, t.bottleneck = r.Priority, f.Bottleneck; l.waiting.Fair() {
 		t.TurnCost = int64(l.meters.turnCost(r))
 	}
-	l.waiting.Add(&t.Waiter, f.path, f.Bottleneck)
+	l.waiting.Add(now.Mono, &t.Waiter, f.path, l.route.steps, f.Bottleneck)
 	return f
 }
 
@@ -162,13 +163,13 @@ func (l *Limiter) leave(t *ticket) {
 	l.dispatchLocked(now)
 	switch {
 	case t.canceled():
-		t.refuse(Refusal{Cause: Canceled})
+		t.refuse(now, t.cancellation(now))
 	case l.admitInHasteLocked(now, t):
 	case l.route.refusal.Cause != None:
-		t.refuse(l.route.refusal)
+		t.refuse(now, l.route.refusal)
 	default:
 		f := l.forecastLocked(now, r, true)
-		t.refuse(l.refuseLateLocked(now, &f, r))
+		t.refuse(now, l.refuseLateLocked(now, &f, r))
 	}
 }
 
@@ -196,7 +197,7 @@ func (t *ticket) Route(now meter.Now) ([]line.Step, bool) {
 	switch {
 	case t.canceled():
 		l.waiting.Remove(&t.Waiter)
-		t.refuse(Refusal{Cause: Canceled})
+		t.refuse(now, t.cancellation(now))
 	case !l.findRouteLocked(now, t.key, &t.request):
 		l.waiting.Remove(&t.Waiter)
 		l.replaceLocked(now, t, false)
@@ -227,11 +228,22 @@ func (t *ticket) Stopped(now meter.Now, rest []line.Step, due time.Duration) {
 func (t *ticket) Admit(now meter.Now) {
 	l := t.limiter
 	t.permit = l.grantLocked(now, &t.request)
-	l.stats.countWait(now.Mono-t.since, t.bottleneck)
+	t.countWait(now.Mono, true)
 	close(t.done)
 }
 
-func (t *ticket) refuse(why Refusal) {
+// cancellation counts as a refusal only if the caller's time has run out.
+func (t *ticket) cancellation(now meter.Now) (why Refusal) {
+	if now.Mono >= t.deadline-meter.Lateness {
+		why.culprit, _ = t.culprit(now.Mono, true)
+	}
+	why.Cause = Canceled
+	return why
+}
+
+func (t *ticket) refuse(now meter.Now, why Refusal) {
+	t.countWait(now.Mono, false)
+	t.limiter.stats.countRefusal(now.Mono, &t.request, &why)
 	t.refusal = why
 	close(t.done)
 }
@@ -242,7 +254,7 @@ func everyone(*ticket) bool { return true }
 // may move them to another key or put them beyond their deadlines.
 func (l *Limiter) rerouteLocked(now meter.Now, affected func(*ticket) bool) {
 	var tickets []*ticket
-	for w := range l.waiting.All {
+	for _, w := range l.waiting.All() {
 		if t := w.Client.(*ticket); affected(t) {
 			tickets = append(tickets, t)
 		}

@@ -62,6 +62,8 @@ func (l *Line) queueAt(g Gate) *queue {
 	return q
 }
 
+func (q *queue) stops() bool { return len(q.claims) > 0 && q.claims[len(q.claims)-1].stopped }
+
 func (l *Line) tidy(q *queue) {
 	if q.waiters == 0 && len(q.claims) == 0 && len(q.waitlists) == 0 {
 		delete(l.queues, q.gate)
@@ -73,6 +75,7 @@ func (l *Line) sleep(now meter.Now, w *Waiter, route []Step, stop Stop) {
 	gate := route[stop.index].Gate
 	n, q := w.lane.at(gate.Level()), l.queueAt(gate)
 	n.asleep = true
+	l.timeGates(now, w, route, stop)
 	goesFirst := func(c claim) bool { return c.stopped && c.by.due <= stop.due && c.by.first.Rank() < w.Rank() }
 	if stop.yields || slices.ContainsFunc(q.claims, goesFirst) {
 		l.follow(n, q)
@@ -164,7 +167,13 @@ func (l *Line) yieldUntil(now meter.Now, s *Step, rank int64) time.Duration {
 }
 
 // Poke wakes those who wait for g. Dispatch must follow.
-func (l *Line) Poke(g Gate) {
+func (l *Line) Poke(now meter.Now, g Gate) {
+	if len(l.all) == 0 {
+		return
+	}
+	if s := l.watches[g]; s != nil && s.until == meter.Never { // nothing else would tell that it has opened
+		s.set(now, now.Mono)
+	}
 	if q := l.queues[g]; q != nil {
 		for len(q.claims) > 0 {
 			l.wake(q.claims[len(q.claims)-1].by)

@@ -20,7 +20,7 @@ func (l *Line) Decide(now meter.Now, route []Step, priority int, arrival int64) 
 	for i := range route {
 		s := &route[i]
 		due := s.Gate.ReadyAt(now, s.Cost, 0, priority)
-		yields := l.length > 0 && l.yieldUntil(now, s, rank(priority, arrival)) != 0
+		yields := len(l.all) > 0 && l.yieldUntil(now, s, rank(priority, arrival)) != 0
 		if yields || due > now.Mono {
 			return Stop{i, due, yields}, true
 		}
@@ -37,6 +37,8 @@ type Forecast struct {
 	// bottleneck only if no other delays the call. It is nil if none does.
 	Bottleneck Gate
 	Held       bool
+	// Behind says that other calls wait ahead at the bottleneck.
+	Behind bool
 }
 
 // Forecast looks down the route of a call that is about to be added. Waiters in
@@ -60,10 +62,10 @@ func (l *Line) Forecast(now meter.Now, route []Step, path Path, priority int, la
 		}
 		switch {
 		case likely == meter.Never && !f.Held:
-			f.Bottleneck, f.Held = s.Gate, true
+			f.Bottleneck, f.Held, f.Behind = s.Gate, true, ahead > 0
 		case likely == meter.Never:
 		case likely > f.Likely:
-			f = Forecast{max(f.At, soonest), likely, s.Gate, true}
+			f = Forecast{max(f.At, soonest), likely, s.Gate, true, ahead > 0}
 		default:
 			f.At = max(f.At, soonest)
 		}

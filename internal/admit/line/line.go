@@ -8,7 +8,8 @@
 // it, the node of that gate's level goes to sleep with everything under it, so the
 // cost of admitting one waiter does not grow with the number that are stuck.
 //
-// A sleeping node either claims gates or follows a claim: see claims.go.
+// A sleeping node either claims gates or follows a claim: see claims.go. Which gate is
+// to blame for a wait is in blame.go.
 package line
 
 import (
@@ -59,6 +60,8 @@ type Step struct {
 	Unit meter.Unit
 	// Slot says that the gate counts open calls.
 	Slot bool
+	// Lazy says that the gate opens only once a waiter has stopped at it.
+	Lazy bool
 	Cost int64
 }
 
@@ -105,6 +108,9 @@ type Waiter struct {
 	bottleneck *queue
 	older      *Waiter // of the same priority and, in a fair line, account
 	newer      *Waiter
+	index      int // in Line.all
+	marks      []mark
+	fewMarks   [3]mark // spares most routes an allocation
 }
 
 // Seniority orders waiters by priority and then arrival, least first.
@@ -131,7 +137,8 @@ type Line struct {
 	queues   map[Gate]*queue                    // only the gates that some waiter refers to
 	newest   [Priorities]*Waiter
 	counts   [Priorities]int
-	length   int
+	all      []*Waiter
+	watches  map[Gate]*stopwatch
 	arrivals int64
 	rotas    *[Priorities]rota // nil unless the line is fair
 }
@@ -144,7 +151,7 @@ func (l *Line) Fair() bool { return l.rotas != nil }
 
 // ForgetTurns lets all accounts begin level, if nobody is waiting.
 func (l *Line) ForgetTurns() {
-	if l.length == 0 && l.Fair() {
+	if l.Len() == 0 && l.Fair() {
 		clear(l.rotas[:])
 	}
 }
@@ -158,7 +165,7 @@ func (l *Line) newestOf(w *Waiter) **Waiter {
 }
 
 // Len is the number of waiters.
-func (l *Line) Len() int { return l.length }
+func (l *Line) Len() int { return len(l.all) }
 
 // Counts is the number of waiters of each priority.
 func (l *Line) Counts() [Priorities]int { return l.counts }
@@ -166,7 +173,9 @@ func (l *Line) Counts() [Priorities]int { return l.counts }
 // Add puts w in the line. It counts towards the queue of its bottleneck, the
 // gate expected to delay it most. A waiter that was in the line before keeps its
 // time of arrival. Dispatch must follow.
-func (l *Line) Add(w *Waiter, path Path, bottleneck Gate) {
+func (l *Line) Add(now time.Duration, w *Waiter, path Path, route []Step, bottleneck Gate) {
+	w.index, l.all = len(l.all), append(l.all, w)
+	l.startWatches(now, w, route)
 	if w.arrival == 0 {
 		l.arrivals++
 		w.arrival = l.arrivals
@@ -187,6 +196,10 @@ func (l *Line) Add(w *Waiter, path Path, bottleneck Gate) {
 
 // Remove takes w out of the line. Dispatch must follow.
 func (l *Line) Remove(w *Waiter) {
+	last := len(l.all) - 1
+	l.all[w.index], l.all[last].index = l.all[last], w.index
+	l.all[last], l.all = nil, l.all[:last]
+	l.stopWatches(w)
 	if w.older != nil {
 		w.older.newer = w.newer
 	}
@@ -208,7 +221,6 @@ func (l *Line) Remove(w *Waiter) {
 }
 
 func (l *Line) count(w *Waiter, sign int) {
-	l.length += sign
 	l.counts[w.Priority] += sign
 	w.bottleneck.waiters += sign
 	w.bottleneck.backlog.add(w.Priority, &w.Cost, int64(sign))
@@ -233,27 +245,8 @@ func (l *Line) Last() *Waiter {
 	return nil
 }
 
-// All yields the waiters, which must not be added or removed meanwhile.
-func (l *Line) All(yield func(*Waiter) bool) {
-	list := func(w *Waiter) bool {
-		for w != nil && yield(w) {
-			w = w.older
-		}
-		return w == nil
-	}
-	for p, w := range l.newest {
-		if !list(w) {
-			return
-		}
-		if l.Fair() {
-			for a := range l.rotas[p].waiting.All {
-				if !list(a.newest) {
-					return
-				}
-			}
-		}
-	}
-}
+// All returns the waiters in no order. It is valid until one is added or removed.
+func (l *Line) All() []*Waiter { return l.all }
 
 // Dispatch admits every waiter that can leave, and returns when to call it next.
 // Afterwards every waiter is asleep, or under a node that is.

@@ -69,7 +69,7 @@ func steps(cost int64, gates ...*pacedGate) (route []Step) {
 func (r *rig) add(name string, priority int, path Path, route []Step) *call {
 	c := &call{rig: r, name: name, route: route}
 	c.Client, c.Priority, c.Cost, c.TurnCost = c, priority, meter.Cost{route[0].Cost}, 1000*route[0].Cost
-	r.Add(&c.Waiter, path, route[0].Gate)
+	r.Add(r.now, &c.Waiter, path, route, route[0].Gate)
 	r.dispatch()
 	return c
 }
@@ -115,7 +115,7 @@ func TestANewcomerIsDecidedByTheSameRule(t *testing.T) {
 		_, held := r.Decide(meter.Now{}, steps(1, narrow), priority, Newcomer)
 		assert.Equal(t, want, held, "priority %d", priority)
 	}
-	assert.Equal(t, Forecast{At: 2 * time.Second, Likely: 2 * time.Second, Bottleneck: narrow, Held: true}, r.Forecast(meter.Now{}, steps(1, narrow, wide), Path{}, 1, true))
+	assert.Equal(t, Forecast{At: 2 * time.Second, Likely: 2 * time.Second, Bottleneck: narrow, Held: true, Behind: true}, r.Forecast(meter.Now{}, steps(1, narrow, wide), Path{}, 1, true))
 	assert.Equal(t, Forecast{At: time.Second, Likely: time.Second, Bottleneck: wide, Held: true}, r.Forecast(meter.Now{}, steps(1, narrow, wide), Path{}, 2, true))
 }
 
@@ -127,7 +127,7 @@ func TestAPokeWakesThoseAtAGateThatCannotTellTheTime(t *testing.T) {
 	require.Empty(t, r.drain())
 	require.True(t, r.Knows(shut))
 	shut.freeAt = 0
-	r.Poke(shut)
+	r.Poke(meter.Now{Mono: r.now}, shut)
 	r.dispatch()
 	assert.Equal(t, []string{"0@0s", "1@0s", "2@0s"}, r.left)
 	assert.False(t, r.Knows(shut))
@@ -188,7 +188,7 @@ func TestEveryWaiterLeavesAndNothingIsLeft(t *testing.T) {
 			r.now += time.Duration(dice.IntN(2)) * time.Second
 			r.dispatch()
 
-			waiting := slices.Collect(r.All)
+			waiting := slices.Clone(r.All())
 			require.Len(t, waiting, r.Len())
 			if waiting = slices.DeleteFunc(waiting, func(w *Waiter) bool { return w != w.lane.first }); len(waiting) > 0 {
 				first := slices.MinFunc(waiting, func(a, b *Waiter) int { return cmp.Compare(a.Rank(), b.Rank()) })

@@ -67,7 +67,7 @@ func (b *Batch[K, G, V]) Send(tab *admit.Tab, fresh func() bool) (_ []K, ok bool
 			l.counts.Refreshes++
 		}
 	}
-	l.counts.Loads++
+	l.loads.Add(now, 1)
 	l.counts.Keys += uint64(len(keys))
 	return keys, true
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/cache/table"
 	"github.com/sluice/sluice/internal/callback"
 	"github.com/sluice/sluice/internal/minheap"
+	"github.com/sluice/sluice/internal/recent"
 )
 
 // The errors of a load that never began.
@@ -72,11 +73,13 @@ type Loader[K, G comparable, V any] struct {
 	refreshing int
 	timer      *time.Timer
 	counts     Counts
+	loads      recent.Count
 }
 
 // Counts are running totals, and the state of the keys kept warm.
 type Counts struct {
 	Loads, Keys, Refreshes uint64
+	RecentLoads            uint64
 	Warm                   int
 	Slip                   time.Duration
 }
@@ -198,7 +201,7 @@ func (l *Loader[K, G, V]) Counts() Counts {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c, now := l.counts, l.Now()
-	c.Warm = l.warm
+	c.Warm, c.Loads, c.RecentLoads = l.warm, l.loads.Total, l.loads.Sum(now)
 	for _, g := range l.groups {
 		if g.tasks.Len() > 0 {
 			_, due := g.tasks.Min()

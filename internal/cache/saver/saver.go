@@ -41,6 +41,7 @@ type Saver[K comparable, V any] struct {
 	Config
 	restored uint64 // written only by Restore
 	dropped  atomic.Uint64
+	failing  atomic.Bool
 
 	// mu guards the two maps, and no other lock is taken under it.
 	mu sync.Mutex
@@ -66,12 +67,12 @@ func New[K comparable, V any](c Config) *Saver[K, V] {
 }
 
 // Counts returns the number of entries restored, and of those that could not be
-// encoded or decoded.
-func (s *Saver[K, V]) Counts() (restored, dropped uint64) {
+// encoded or decoded. Failing says that the latest write has failed.
+func (s *Saver[K, V]) Counts() (restored, dropped uint64, failing bool) {
 	if s == nil {
-		return 0, 0
+		return 0, 0, false
 	}
-	return s.restored, s.dropped.Load()
+	return s.restored, s.dropped.Load(), s.failing.Load()
 }
 
 // Note is told of every change to the table.
@@ -181,6 +182,7 @@ func (s *Saver[K, V]) keepSaving() {
 		delay, urgent = saveAfter, s.urgent
 		// A write that hangs is waited for, since a later one could be overwritten by it.
 		dropped, err := s.save(s.stop, math.MaxInt64)
+		s.failing.Store(err != nil)
 		s.OnFault(dropped)
 		if err != nil {
 			delay, urgent = resaveAfter, nil

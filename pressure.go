@@ -1,0 +1,102 @@
+package sluice
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/admit/line"
+	"github.com/sluice/sluice/internal/recent"
+)
+
+// RecentStats describes the last Span of a [Guard]. It does not depend on who has looked before.
+type RecentStats struct {
+	// Span is from 10 to 12 seconds, or the guard's age if that is less.
+	Span time.Duration
+	// Admitted, Throttles and Errors are as in [Stats], but Errors leaves out the refusals of a
+	// queue's jobs, which only wait their turn.
+	Admitted, Throttles uint64
+	Errors              []ErrorCount
+	// Failed counts the attempts that are [Stats.Failures], and Throttled the other throttles.
+	Failed, Throttled Breakdown
+	// Silence is how long the attempts in flight have been without a reply to any, or zero
+	// unless that is far beyond the usual.
+	Silence time.Duration
+	// Loads has the loads of each of [Stats.Caches], in their order.
+	Loads []Usage
+}
+
+// BoundStats describes something that holds calls up, and is no [Limit].
+type BoundStats struct {
+	// Name is a bound as [Error.Limit] has it, or one of these: "outage" for a pause that a failing
+	// provider has asked for, "Breaker", "Store", and "Pause" for [Guard.Pause].
+	Name string
+	// Waited sums the waits that it caused.
+	Waited   time.Duration
+	Pressure Pressure
+}
+
+// Pressure says who spends a limit or bound, and who is held up by it. All that is recent
+// is within [RecentStats.Span].
+//
+// A wait is put down to whichever limit or bound has been shut to the call the longest. So is the
+// refusal of a call with too many ahead of it, though its [Error] may name another that
+// could not have served it in time either. The refusals of a queue's jobs do not count.
+type Pressure struct {
+	// Waiting counts the calls that it holds up now. Among over 10,000 waiters it is an estimate.
+	Waiting ByPriority[int]
+	// Held is the recent time in which it held up any call. Streak is how long it has now held up
+	// calls without a break: for a limit with By, those of one account or endpoint.
+	Held, Streak time.Duration
+	// Refusals counts the calls that it has turned away, or whose deadline passed as they waited.
+	Refusals, RecentRefusals ByPriority[uint64]
+
+	// Spenders has the recent units or, of slots, the microseconds that they were taken for.
+	// Tokens, points and slots count when their call ends.
+	Spenders Breakdown
+	// Waiters has the recent microseconds of waiting, and Refused the recent refusals.
+	Waiters, Refused Breakdown
+}
+
+// ByPriority holds a count for each [Priority].
+type ByPriority[N int | uint64] struct{ Background, Normal, Critical N }
+
+// Total sums the counts.
+func (b ByPriority[N]) Total() N { return b.Background + b.Normal + b.Critical }
+
+// A Breakdown says which endpoints and accounts have most of some total. Above about a
+// thousand calls a second, it is estimated from a sample.
+type Breakdown struct {
+	Total uint64
+	// Endpoints and Accounts list up to 5, largest first. The name "" is the calls that
+	// have none. When over 8 are active a count may be low, by at most an eighth of Total.
+	Endpoints, Accounts []Usage
+}
+
+func recentStats(s *admit.Snapshot) RecentStats {
+	r := &s.Recent
+	return RecentStats{
+		Span: r.Span, Admitted: r.Admitted, Throttles: r.Throttles, Errors: errorCounts(s.RecentErrors),
+		Failed: breakdown(r.Failed), Throttled: breakdown(r.Throttled), Silence: r.Silence,
+	}
+}
+
+func pressure(p *admit.PressureState) Pressure {
+	return Pressure{
+		Waiting: byPriority(p.Waiting), Held: p.Held, Streak: p.Streak, Refusals: byPriority(p.Refusals), RecentRefusals: byPriority(p.RecentRefusals),
+		Spenders: breakdown(p.Spenders), Waiters: breakdown(p.Waiters), Refused: breakdown(p.Refused),
+	}
+}
+
+func byPriority[N int | uint64](levels [line.Priorities]N) ByPriority[N] {
+	return ByPriority[N]{levels[0], levels[1], levels[2]}
+}
+
+func breakdown(b recent.Breakdown) Breakdown {
+	usage := func(parts []recent.Part) (list []Usage) {
+		for _, p := range parts {
+			list = append(list, Usage(p))
+		}
+		return list
+	}
+	return Breakdown{b.Total, usage(b.Endpoints), usage(b.Accounts)}
+}
