@@ -44,6 +44,8 @@ type BoundStats struct {
 type Pressure struct {
 	// Waiting counts the calls that it holds up now. Among over 10,000 waiters it is an estimate.
 	Waiting ByPriority[int]
+	// RecentWait sums the recent waits, those that go on included.
+	RecentWait ByPriority[time.Duration]
 	// Held is the recent time in which it held up any call. Streak is how long it has now held up
 	// calls without a break: for a limit with By, those of one account or endpoint.
 	Held, Streak time.Duration
@@ -58,7 +60,7 @@ type Pressure struct {
 }
 
 // ByPriority holds a count for each [Priority].
-type ByPriority[N int | uint64] struct{ Background, Normal, Critical N }
+type ByPriority[N int | uint64 | time.Duration] struct{ Background, Normal, Critical N }
 
 // Total sums the counts.
 func (b ByPriority[N]) Total() N { return b.Background + b.Normal + b.Critical }
@@ -82,12 +84,13 @@ func recentStats(s *admit.Snapshot) RecentStats {
 
 func pressure(p *admit.PressureState) Pressure {
 	return Pressure{
-		Waiting: byPriority(p.Waiting), Held: p.Held, Streak: p.Streak, Refusals: byPriority(p.Refusals), RecentRefusals: byPriority(p.RecentRefusals),
+		Waiting: byPriority(p.Waiting), RecentWait: byPriority(p.RecentWait), Held: p.Held, Streak: p.Streak,
+		Refusals: byPriority(p.Refusals), RecentRefusals: byPriority(p.RecentRefusals),
 		Spenders: breakdown(p.Spenders), Waiters: breakdown(p.Waiters), Refused: breakdown(p.Refused),
 	}
 }
 
-func byPriority[N int | uint64](levels [line.Priorities]N) ByPriority[N] {
+func byPriority[N int | uint64 | time.Duration](levels [line.Priorities]N) ByPriority[N] {
 	return ByPriority[N]{levels[0], levels[1], levels[2]}
 }
 

@@ -140,10 +140,16 @@ func (d *dispatcher) step(now time.Time) time.Duration {
 
 	d.mu.Lock()
 	l, position, earned := d.schedule.take(now)
+	d.schedule.inHand.position, d.schedule.inHand.offPeak = position, l.offPeak
 	d.mu.Unlock()
 	if position == "" {
 		return d.nap(now, true)
 	}
+	defer func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.schedule.inHand.position = ""
+	}()
 	if wait := d.offPeak.closedFor(now); l.offPeak && wait > 0 {
 		d.hold(l.widen(wholeClass), wait)
 		d.offer(l, position)

@@ -75,7 +75,12 @@ type schedule struct {
 	epoch time.Time
 	// These hold the lanes that have a head.
 	byAge, offPeakByAge minheap.Heap[string, *node]
-	turns               [levels]turns
+	// inHand is the job that the dispatcher is dealing with, whose lane is in neither meanwhile.
+	inHand struct {
+		position string
+		offPeak  bool
+	}
+	turns [levels]turns
 }
 
 type node struct {
@@ -224,7 +229,7 @@ func (s *schedule) dropAccount(name string, dropped func(l lane, position string
 }
 
 func (s *schedule) dropAll() {
-	for _, lanes := range []*minheap.Heap[string, *node]{&s.byAge, &s.offPeakByAge} {
+	for _, lanes := range s.ages() {
 		for lanes.Len() > 0 {
 			n, _ := lanes.Min()
 			s.drop(n)
@@ -365,13 +370,22 @@ func (s *schedule) agesOf(n *node) *minheap.Heap[string, *node] {
 }
 
 // oldest returns the first position of all, held or not.
-func (s *schedule) oldest(offPeakToo bool) (position string) {
-	if s.byAge.Len() > 0 {
-		_, position = s.byAge.Min()
+func (s *schedule) oldest(offPeakToo bool) (oldest string) {
+	consider := func(position string, offPeak bool) {
+		if position != "" && (offPeakToo || !offPeak) {
+			oldest = min(position, cmp.Or(oldest, position))
+		}
 	}
-	if offPeakToo && s.offPeakByAge.Len() > 0 {
-		_, offPeak := s.offPeakByAge.Min()
-		position = min(offPeak, cmp.Or(position, offPeak))
+	for _, lanes := range s.ages() {
+		if lanes.Len() > 0 {
+			n, position := lanes.Min()
+			consider(position, n.branch.offPeak)
+		}
 	}
-	return position
+	consider(s.inHand.position, s.inHand.offPeak)
+	return oldest
+}
+
+func (s *schedule) ages() [2]*minheap.Heap[string, *node] {
+	return [...]*minheap.Heap[string, *node]{&s.byAge, &s.offPeakByAge}
 }

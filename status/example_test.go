@@ -26,17 +26,15 @@ func ExampleHandler() {
 	admin.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/debug/sluice?format=json", nil))
 
 	var page struct {
-		Findings []struct{ Problem, Remedy string }
+		Findings []struct{ Limit, Endpoint, Remedy string }
 	}
 	if err := json.NewDecoder(reply.Body).Decode(&page); err != nil {
 		fmt.Println(err)
 		return
 	}
 	for _, f := range page.Findings {
-		fmt.Println(f.Problem)
-		fmt.Println(f.Remedy)
+		fmt.Println(f.Limit, f.Endpoint, f.Remedy)
 	}
 	// Output:
-	// Limit “month” binds: 95% used. Endpoint “export” takes 100% of its calls.
-	// buy_volume
+	// month export buy_volume
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 )
 
 // seconds is a duration: a number in JSON, and rounded text on the page.
@@ -48,9 +49,52 @@ func counted[T int | uint64](n T, noun string) string {
 	return number(float64(n)) + " " + noun
 }
 
-func percent(fraction float64) string { return fmt.Sprintf("%.0f%%", 100*fraction) }
+// percent says 0% only of nothing, and 100% only of all.
+func percent(fraction float64) string {
+	switch {
+	case fraction > 0 && fraction < 0.005:
+		return "<1%"
+	case fraction >= 0.995 && fraction < 1:
+		return fmt.Sprintf("%.1f%%", math.Floor(1000*fraction+1e-9)/10)
+	}
+	return fmt.Sprintf("%.0f%%", 100*fraction)
+}
 
-func quoted(name string) string { return "“" + name + "”" }
+// longestName is the number of characters shown of a name. The JSON has all.
+const longestName = 40
+
+// shown makes a name fit for a sentence. Characters that are invisible, or could reorder the
+// text around it, are spelt out, and a long name loses its middle.
+func shown(name string) string {
+	var text []rune
+	for _, c := range name {
+		if unicode.IsGraphic(c) {
+			text = append(text, c)
+		} else {
+			text = append(text, []rune(strings.Trim(strconv.QuoteRuneToASCII(c), "'"))...)
+		}
+	}
+	if len(text) > longestName {
+		name = string(text[:longestName/2]) + "…" + string(text[len(text)-longestName/2+1:])
+	} else {
+		name = string(text)
+	}
+	if strings.ContainsFunc(name, rightToLeft) {
+		return "\u2068" + name + "\u2069" // an isolate, or it would draw in the figures that follow
+	}
+	return name
+}
+
+// rightToLeft covers the blocks that Unicode sets aside for such scripts.
+func rightToLeft(c rune) bool {
+	return c >= 0x590 && c < 0x900 || c >= 0xfb1d && c < 0xff00 || c >= 0x10800 && c < 0x11000 || c >= 0x1e800 && c < 0x1f000
+}
+
+func quoted(name string) string { return "“" + shown(name) + "”" }
+
+func words[S ~string](name S) string { return strings.ReplaceAll(string(name), "_", " ") }
+
+func capitalized(s string) string { return strings.ToUpper(s[:1]) + s[1:] }
 
 func (s scope) String() string {
 	var parts []string

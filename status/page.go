@@ -4,6 +4,7 @@ import (
 	_ "embed" // for page.html
 	"fmt"
 	"html/template"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -18,23 +19,16 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 		"partOf":  partOf,
 		"int":     func(n int) string { return number(float64(n)) },
 		"count":   func(n uint64) string { return number(float64(n)) },
-		"words":   func(name any) string { return strings.ReplaceAll(fmt.Sprint(name), "_", " ") },
+		"words":   func(name any) string { return words(fmt.Sprint(name)) },
+		"shown":   shown,
 	}).Parse(pageSource))
 })
 
 type page struct {
 	report
-	Paused bool
+	// Still says that the page does not reload.
+	Still bool
 }
-
-// Held is the number of waiters that the binding limit holds up.
-func (p page) Held() int {
-	l, _ := p.bindingLimit()
-	return p.heldBy(l)
-}
-
-// AllHeld reports whether those are all the waiters, so that other limits' are among them.
-func (p page) AllHeld() bool { return p.Held() == p.Waiting.total() }
 
 // A chart plots a limit's last minute, in a box one unit wide for each second
 // and chartHeight high.
@@ -68,6 +62,24 @@ func (l limitReport) Chart() chart {
 	c.Bars = bars.String()
 	return c
 }
+
+// Who lists the endpoint and the account that stand out in the limit's or bound's use.
+func (p pressureReport) Who() (list []string) {
+	for _, a := range axes {
+		if part, ok := a.standout(p.facts.Spenders); ok && part.Name != "" {
+			list = append(list, shown(part.Name)+" "+percent(part.Fraction))
+		}
+	}
+	return list
+}
+
+// ActiveBounds lists the bounds that have held up a call of late.
+func (p page) ActiveBounds() []boundReport {
+	return slices.DeleteFunc(slices.Clone(p.Bounds), func(b boundReport) bool { return b.Waiting == 0 && b.Held == 0 && b.RecentRefusals.Total() == 0 })
+}
+
+// Span is how far back the recent figures reach.
+func (p page) Span() seconds { return inSeconds(p.facts.Span) }
 
 // HitRatio is the fraction of reads answered at once.
 func (c cacheReport) HitRatio() float64 { return float64(c.Hits) / float64(max(c.Hits+c.Misses, 1)) }

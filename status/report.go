@@ -12,11 +12,13 @@ type report struct {
 	Version int       `json:"version"`
 	Name    string    `json:"name"`
 	Time    time.Time `json:"time"`
-	// RecentSince is when the recent counts begin, or zero for the guard's start.
+	// RecentSince is when the recent counts begin.
 	RecentSince time.Time `json:"recent_since,omitzero"`
 
 	Binding  string    `json:"binding_limit,omitempty"`
 	Findings []finding `json:"findings,omitempty"`
+	// Warnings are about the set-up, and hold up no call.
+	Warnings []warning `json:"warnings,omitempty"`
 
 	Calls           uint64          `json:"calls"`
 	Admitted        uint64          `json:"admitted"`
@@ -24,31 +26,40 @@ type report struct {
 	Retries         uint64          `json:"retries"`
 	Throttles       uint64          `json:"throttles"`
 	RecentThrottles uint64          `json:"recent_throttles"`
+	Failures        uint64          `json:"failures"`
+	RecentFailures  uint64          `json:"recent_failures"`
+	Silence         seconds         `json:"silence_seconds,omitempty"`
 	MeanWait        seconds         `json:"mean_wait_seconds"`
 	InFlight        int             `json:"in_flight"`
-	Waiting         waitingReport   `json:"waiting"`
+	InFlightLimit   int             `json:"in_flight_limit,omitempty"`
+	Waiting         byPriority[int] `json:"waiting"`
 	Degraded        bool            `json:"degraded"`
+	StoreFailing    bool            `json:"store_failing"`
 	Fleet           fleetReport     `json:"fleet"`
 	Limits          []limitReport   `json:"limits,omitempty"`
+	Bounds          []boundReport   `json:"bounds,omitempty"`
 	Endpoints       []usageReport   `json:"endpoints,omitempty"`
 	Accounts        []usageReport   `json:"accounts,omitempty"`
 	Errors          []errorReport   `json:"errors,omitempty"`
 	Pauses          []pauseReport   `json:"pauses,omitempty"`
+	Paused          []pausedReport  `json:"paused,omitempty"`
 	Breakers        []breakerReport `json:"breakers,omitempty"`
 	Keys            []keyReport     `json:"keys,omitempty"`
 	Caches          []cacheReport   `json:"caches,omitempty"`
 	Queues          []queueReport   `json:"queues,omitempty"`
+
+	facts sluice.RecentStats
+	span  time.Duration // what rates are taken over
 }
 
 const reportVersion = 1
 
-type waitingReport struct {
-	Critical   int `json:"critical"`
-	Normal     int `json:"normal"`
-	Background int `json:"background"`
+type boundReport struct {
+	Name    string  `json:"name"`
+	Waiting int     `json:"waiting"`
+	Waited  seconds `json:"waited_seconds"`
+	pressureReport
 }
-
-func (w waitingReport) total() int { return w.Critical + w.Normal + w.Background }
 
 type fleetReport struct {
 	Size     int    `json:"size"`
@@ -81,18 +92,26 @@ type scope struct {
 
 type pauseReport struct {
 	scope
-	Kind      string  `json:"scope"`
-	Left      seconds `json:"left_seconds"`
-	Exhausted bool    `json:"exhausted"`
-	Learned   float64 `json:"learned_rate"`
+	Kind        string  `json:"scope"`
+	Left        seconds `json:"left_seconds"`
+	Exhausted   bool    `json:"exhausted"`
+	Learned     float64 `json:"learned_rate"`
+	Unavailable bool    `json:"unavailable,omitempty"`
+}
+
+// A pausedReport is a [sluice.Guard.Pause]. One with no end has no Left.
+type pausedReport struct {
+	scope
+	Left seconds `json:"left_seconds,omitempty"`
 }
 
 type breakerReport struct {
 	scope
-	State      sluice.BreakerState `json:"state"`
-	Throttled  bool                `json:"throttled"`
-	Failures   int                 `json:"failures"`
-	RetryAfter seconds             `json:"retry_after_seconds"`
+	State       sluice.BreakerState `json:"state"`
+	Throttled   bool                `json:"throttled"`
+	Failures    int                 `json:"failures"`
+	RetryAfter  seconds             `json:"retry_after_seconds"`
+	Unavailable bool                `json:"unavailable,omitempty"`
 }
 
 type keyReport struct {
@@ -118,18 +137,30 @@ type cacheReport struct {
 	Slip        seconds `json:"slip_seconds"`
 }
 
-func newReport(now, then snapshot) report {
+func newReport(now sluice.Stats, at time.Time) report {
+	recent := now.Recent
 	r := report{
-		Version: reportVersion, Name: now.Name, Time: now.at.UTC(), RecentSince: then.at.UTC(),
-		Calls: now.Calls, Retries: now.Retries, InFlight: now.InFlight, Degraded: now.Degraded,
-		Admitted: now.Admitted, RecentAdmitted: since(then.Admitted, now.Admitted),
-		Throttles: now.Throttles, RecentThrottles: since(then.Throttles, now.Throttles),
+		Version: reportVersion, Name: now.Name, Time: at.UTC(), RecentSince: at.Add(-recent.Span).UTC(),
+		Calls: now.Calls, Retries: now.Retries, InFlight: now.InFlight, InFlightLimit: now.InFlightLimit,
+		Admitted: now.Admitted, RecentAdmitted: recent.Admitted, Throttles: now.Throttles, RecentThrottles: recent.Throttles,
+		Failures: now.Failures, RecentFailures: recent.Failed.Total, Silence: inSeconds(recent.Silence),
 		MeanWait: inSeconds(now.Waited) / seconds(max(now.Waits, 1)),
-		Waiting:  waitingReport{now.Waiting[sluice.Critical], now.Waiting[sluice.Normal], now.Waiting[sluice.Background]},
-		Fleet:    fleetReport(now.Fleet),
+		Waiting:  byPriority[int]{now.Waiting[sluice.Background], now.Waiting[sluice.Normal], now.Waiting[sluice.Critical]},
+		Fleet:    fleetReport(now.Fleet), Degraded: now.Degraded, StoreFailing: now.StoreFailing,
+		facts: recent, span: max(recent.Span, shortestSpan),
 	}
 	for _, l := range now.Limits {
 		r.Limits = append(r.Limits, newLimitReport(l))
+	}
+	r.Warnings = warnings(now.Limits)
+	for _, b := range now.Bounds {
+		r.Bounds = append(r.Bounds, boundReport{b.Name, b.Pressure.Waiting.Total(), inSeconds(b.Waited), newPressureReport(b.Pressure)})
+	}
+	for _, p := range now.Paused {
+		if p.Left == sluice.Forever {
+			p.Left = 0
+		}
+		r.Paused = append(r.Paused, pausedReport{scope{Endpoint: p.Endpoint, Account: p.Account}, inSeconds(p.Left)})
 	}
 	for _, u := range now.Endpoints {
 		r.Endpoints = append(r.Endpoints, usageReport(u))
@@ -137,22 +168,26 @@ func newReport(now, then snapshot) report {
 	for _, u := range now.Accounts {
 		r.Accounts = append(r.Accounts, usageReport(u))
 	}
+	lately := map[errorReport]uint64{}
+	for _, e := range recent.Errors {
+		lately[errorReport{Reason: e.Reason, Limit: e.Limit}] = e.Count
+	}
 	for _, e := range now.Errors {
-		r.Errors = append(r.Errors, errorReport{e.Reason, e.Limit, e.Count, since(then.errorCount(e.Reason, e.Limit), e.Count)})
+		r.Errors = append(r.Errors, errorReport{e.Reason, e.Limit, e.Count, lately[errorReport{Reason: e.Reason, Limit: e.Limit}]})
 	}
 	for _, p := range now.Pauses {
-		r.Pauses = append(r.Pauses, pauseReport{scope{p.Key, p.Endpoint, p.Account}, p.Scope.String(), inSeconds(p.Left), p.Exhausted, p.Learned})
+		r.Pauses = append(r.Pauses, pauseReport{scope{p.Key, p.Endpoint, p.Account}, p.Scope.String(), inSeconds(p.Left), p.Exhausted, p.Learned, p.Unavailable})
 	}
 	for _, b := range now.Breakers {
-		r.Breakers = append(r.Breakers, breakerReport{scope{b.Key, b.Endpoint, b.Account}, b.State, b.Throttled, b.Failures, inSeconds(b.RetryAfter)})
+		r.Breakers = append(r.Breakers, breakerReport{scope{b.Key, b.Endpoint, b.Account}, b.State, b.Throttled, b.Failures, inSeconds(b.RetryAfter), b.Unavailable})
 	}
 	for _, k := range now.Keys {
 		r.Keys = append(r.Keys, keyReport(k))
 	}
-	for _, c := range now.Caches {
+	for i, c := range now.Caches {
 		r.Caches = append(r.Caches, cacheReport{
 			Name: c.Name, Entries: c.Entries, Hits: c.Hits, Misses: c.Misses, Stale: c.Stale, Fallbacks: c.Fallbacks,
-			Loads: c.Loads, RecentLoads: since(then.cache(c.Name).Loads, c.Loads), LoadedKeys: c.LoadedKeys,
+			Loads: c.Loads, RecentLoads: recent.Loads[i].Units, LoadedKeys: c.LoadedKeys,
 			Saved: c.Saved, MaxBatch: c.MaxBatch, Warm: c.Warm, Slip: inSeconds(c.Slip),
 		})
 	}

@@ -17,20 +17,20 @@ import (
 	"github.com/sluice/sluice/queue"
 )
 
-// A Queue is a [queue.Queue] of any payload type.
+// A Queue is a [queue.Queue] of any payload type. A wrapper should have its Progress
+// method too, or the page shows no backlog.
 type Queue interface{ Stats() queue.Stats }
 
 // Handler serves the state of g, and of the queues that run on it, at whatever
 // path it is mounted on. It answers in HTML, or in JSON for ?format=json.
-// It starts no goroutine and is safe for concurrent use.
+// It keeps no state, starts no goroutine and is safe for concurrent use.
 func Handler(g *sluice.Guard, queues ...Queue) http.Handler {
 	return &handler{stats: g.Stats, queues: slices.Clone(queues)}
 }
 
 type handler struct {
-	stats   func() sluice.Stats
-	queues  []Queue
-	history history
+	stats  func() sluice.Stats
+	queues []Queue
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -64,11 +64,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h *handler) report() report {
-	now := snapshot{time.Now(), h.stats()}
-	r := newReport(now, h.history.baseline(now))
+	r := newReport(h.stats(), time.Now())
 	for _, q := range h.queues {
-		r.Queues = append(r.Queues, newQueueReport(q.Stats()))
+		r.Queues = append(r.Queues, newQueueReport(q))
 	}
-	r.Binding, r.Findings = diagnose(&r)
+	r.diagnose()
 	return r
 }

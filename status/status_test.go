@@ -5,10 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"html"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -21,6 +21,12 @@ const (
 	markup = `<script>document.title="ran"</script>`
 	secret = "hunter2"
 )
+
+var quietLogger = slog.New(slog.DiscardHandler)
+
+type fixedQueue queue.Stats
+
+func (q fixedQueue) Stats() queue.Stats { return queue.Stats(q) }
 
 func get(h http.Handler, target string) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
@@ -112,29 +118,4 @@ func TestRequests(t *testing.T) {
 
 	require.NoError(t, g.Close())
 	require.Equal(t, http.StatusOK, get(h, "/").Code)
-}
-
-func TestFloodIsNamedAndOldTroubleFades(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		g, err := sluice.New(sluice.Config{Limits: []sluice.Limit{
-			{Name: "loose", Quota: 1000, Per: time.Second}, {Name: "tight", Quota: 10, Per: time.Second},
-		}})
-		require.NoError(t, err)
-		defer g.Close()
-		h := Handler(g).(*handler)
-		fail(t, g, sluice.Call{}, sluice.ErrUnauthorized)
-		for range 100 {
-			go g.Wait(t.Context(), sluice.Call{Endpoint: "sync", Priority: sluice.Background}) //nolint:errcheck // only the waiting matters
-		}
-		time.Sleep(5 * time.Second)
-		r := h.report()
-		require.Equal(t, "tight", r.Binding)
-		require.Len(t, r.Findings, 2)
-		require.Equal(t, fixPermission, r.Findings[0].Remedy)
-		require.Contains(t, r.Findings[1].Problem, "Endpoint “sync”")
-		require.InDelta(t, 60, r.Waiting.Background, 2)
-
-		time.Sleep(time.Minute)
-		require.Empty(t, h.report().Findings)
-	})
 }

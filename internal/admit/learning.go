@@ -96,6 +96,8 @@ type lesson struct {
 	Effects
 	paused                                     *scopeGate // the scope that the outcome paused, if any
 	endpointOpened, accountOpened, scopeOpened bool
+	// stillDown says that nothing has got through since the last such answer, so it says no more of our rate.
+	stillDown bool
 
 	of     *grant
 	latest uint64 // the last serial given
@@ -125,6 +127,7 @@ func (n *learning) record(now meter.Now, p *grant, o *Outcome, latest uint64) (e
 		if o.Throttled { // the pauses so far have been of no use, and cost calls their attempts
 			o.Pause = max(o.Pause, min(e.paused.throttledFor(now, p.mono, o.Pause)/2, o.LongestPause))
 		}
+		e.stillDown = o.Unavailable && e.paused.unavailable
 		e.NewPause, e.paused.unavailable = e.paused.pause(now, o.Pause, o.Exhausted), o.Unavailable
 	}
 	runs := n.policy

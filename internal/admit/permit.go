@@ -143,7 +143,7 @@ func (l *Limiter) timeLocked(now meter.Now, p *grant, o *Outcome) {
 		l.slots.pressure.spenders.Add(now.Mono, p.Endpoint, p.Account, micros(p.mono, now.Mono))
 	}
 	if o.TimedOut == 0 {
-		l.replies.heardAt = now.Mono
+		l.replies.ended(p.mono)
 	}
 	switch {
 	case o.TimedOut > 0:
@@ -192,7 +192,7 @@ func (l *Limiter) learnLocked(now meter.Now, p *grant, o *Outcome) Effects {
 	if l.stats.countOutcome(now.Mono, &p.Request, o); o.Throttled {
 		o.Window = p.key.shortestWindow(p.Endpoint)
 	}
-	if o.SlowDown && e.paused != nil {
+	if o.SlowDown && e.paused != nil && !e.stillDown {
 		l.slowDownLocked(now, p, e.paused)
 	}
 	if e.endpointOpened || e.accountOpened {

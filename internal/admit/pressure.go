@@ -41,8 +41,8 @@ type strain struct {
 	held    recent.Coverage
 	waiters recent.Callers // in microseconds
 	refused recent.Callers
-	// refusals counts by priority.
-	refusals [line.Priorities]recent.Count
+	// These count by priority.
+	waiting, refusals [line.Priorities]recent.Count
 }
 
 func (p *pressure) strained() *strain {
@@ -107,6 +107,7 @@ func (t *ticket) countWait(now time.Duration, admitted bool) {
 	st := s.pressureOf(lately).strained()
 	st.held.Cover(t.since, now)
 	st.waiters.Add(now, t.request.Endpoint, t.request.Account, micros(t.since, now))
+	st.waiting[t.request.Priority].Add(now, micros(t.since, now))
 
 	mostly, _ := t.culprit(now, false)
 	if t.wait = (Wait{waited, mostly.name()}); admitted {
@@ -129,6 +130,7 @@ func (rt *route) noteSpender(now time.Duration, r *Request, calls uint64) {
 type PressureState struct {
 	Waiting                    [line.Priorities]int
 	Refusals, RecentRefusals   [line.Priorities]uint64
+	RecentWait                 [line.Priorities]time.Duration
 	Waited, Held, Streak       time.Duration
 	Spenders, Waiters, Refused recent.Breakdown
 }
@@ -136,8 +138,9 @@ type PressureState struct {
 // A crowd is the calls that one pressure is holding up now.
 type crowd struct {
 	waiting [line.Priorities]int
-	first   time.Duration // when the earliest came
-	wanted  time.Duration // the longest that any one gate has had waiters
+	waited  [line.Priorities]uint64 // in microseconds
+	first   time.Duration           // when the earliest came
+	wanted  time.Duration           // the longest that any one gate has had waiters
 	waiters recent.Callers
 }
 
@@ -157,9 +160,11 @@ func (l *Limiter) crowdsLocked(now meter.Now) map[*pressure]*crowd {
 			c = &crowd{first: now.Mono}
 			crowds[p] = c
 		}
+		waited := uint64(n) * micros(t.since, now.Mono)
 		c.waiting[t.Priority] += n
+		c.waited[t.Priority] += waited
 		c.first, c.wanted = min(c.first, t.since), max(c.wanted, wanted)
-		c.waiters.Add(now.Mono, t.request.Endpoint, t.request.Account, uint64(n)*micros(t.since, now.Mono))
+		c.waiters.Add(now.Mono, t.request.Endpoint, t.request.Account, waited)
 	}
 	return crowds
 }
@@ -183,6 +188,7 @@ func (p *pressure) state(now time.Duration, c *crowd) PressureState {
 	s.Waiters, s.Refused = recent.Sum(now, st.waiters, c.waiters), recent.Sum(now, st.refused)
 	for i := range st.refusals {
 		s.Refusals[i], s.RecentRefusals[i] = st.refusals[i].Total, st.refusals[i].Sum(now)
+		s.RecentWait[i] = time.Duration(st.waiting[i].Sum(now)+c.waited[i]) * time.Microsecond
 	}
 	return s
 }

@@ -13,8 +13,6 @@ const (
 	timedEndpoints = 1024
 	// An attempt is not overdue before leastOverdue or, at an endpoint that has never replied, firstOverdue.
 	leastOverdue, firstOverdue = 100 * time.Millisecond, 400 * time.Millisecond
-	// unknownPatience allows for an endpoint whose first reply is very slow, as a model's may be.
-	unknownPatience = 5 * time.Minute
 )
 
 // replyTimes knows how long each endpoint usually takes. That tells a provider which
@@ -23,9 +21,9 @@ type replyTimes struct {
 	most      int
 	nextAt    time.Duration
 	endpoints *simplelru.LRU[string, *replyTime] // made when first needed
-	// No timed attempt has ended since heardAt, though some have been out all along. Of those,
-	// the slowest is overdue after patience.
-	heardAt, patience time.Duration
+	// No attempt that left at awaitedFrom or later has ended in time. The first is far
+	// overdue after patience, which is zero if none is awaited.
+	awaitedFrom, patience time.Duration
 }
 
 // A replyTime is a moving average, and the average distance from it.
@@ -46,19 +44,24 @@ func (ts *replyTimes) due(now time.Duration) bool {
 
 // left takes an attempt that is timed, when that many are out with it.
 func (ts *replyTimes) left(now time.Duration, endpoint string, out int) {
-	if out == 1 {
-		ts.heardAt, ts.patience = now, 0
+	if ts.patience == 0 || out == 1 {
+		ts.awaitedFrom, ts.patience = now, 0
+		if t := ts.of(endpoint); t.known {
+			ts.patience = 2 * t.overdueAt()
+		}
 	}
-	if t := ts.of(endpoint); t.known {
-		ts.patience = max(ts.patience, t.overdueAt())
-	} else if out == 1 {
-		ts.patience = unknownPatience
+}
+
+// ended takes an attempt that did not time out.
+func (ts *replyTimes) ended(leftAt time.Duration) {
+	if leftAt >= ts.awaitedFrom {
+		ts.patience = 0
 	}
 }
 
 // silence is how long the attempts that are out have had no reply, if that is far beyond the usual.
 func (ts *replyTimes) silence(now time.Duration, out int) time.Duration {
-	if silence := now - ts.heardAt; out > 0 && silence >= 2*ts.patience {
+	if silence := now - ts.awaitedFrom; out > 0 && ts.patience > 0 && silence >= ts.patience {
 		return silence
 	}
 	return 0
