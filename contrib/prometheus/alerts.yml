@@ -2,8 +2,18 @@
 groups:
   - name: sluice
     rules:
+      - alert: SluiceProviderFailing
+        expr: rate(sluice_failures_total[5m]) > 0.2 * rate(sluice_admitted_total[5m])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.guard }}: Over 20% of attempts fail or hang at the provider. More quota will not help."
+
+      # A 503 with a Retry-After counts as both a throttle and a failure.
       - alert: SluiceThrottled
-        expr: rate(sluice_throttles_total[5m]) > 0.01 * rate(sluice_admitted_total[5m])
+        expr: >-
+          rate(sluice_throttles_total[5m]) > 0.01 * rate(sluice_admitted_total[5m])
+          unless rate(sluice_failures_total[5m]) > 0.2 * rate(sluice_admitted_total[5m])
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -24,16 +34,35 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.guard }}: Critical calls alone fill a limit. sluice_limit_waiting says which."
+          summary: "{{ $labels.guard }}: Critical calls alone fill a limit. sluice_limit_waiting and sluice_bound_waiting say which."
 
+      # Unlike sluice_errors_total, these leave out the jobs that wait their turn in a queue.
       - alert: SluiceRefusingCalls
         expr: >-
-          sum without (reason) (rate(sluice_errors_total{reason=~"limited|shed|exhausted"}[5m]))
-          > ignoring (limit) group_left 0.05 * rate(sluice_calls_total[5m])
+          (
+            sum without (key, priority) (rate(sluice_limit_refusals_total[5m]))
+            or sum without (bound, priority) (
+              label_replace(rate(sluice_bound_refusals_total{bound!~"Breaker|outage|Pause|Store"}[5m]), "limit", "$1", "bound", "(.*)")
+            )
+          ) > ignoring (limit) group_left 0.05 * rate(sluice_calls_total[5m])
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.guard }}: Limit {{ $labels.limit }} refuses over 5% of calls. Call less or ask for more quota."
+          summary: "{{ $labels.guard }}: {{ $labels.limit }} refuses over 5% of calls. The status page says who fills it."
+
+      - alert: SluiceRefusingCriticalCalls
+        expr: rate(sluice_limit_refusals_total{priority="critical"}[2m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.guard }}: Limit {{ $labels.limit }} refuses critical calls."
+
+      - alert: SluiceAccountQuotaLow
+        expr: sluice_limit_fullest_ratio > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.guard }}: An account or endpoint has spent over 90% of limit {{ $labels.limit }}. The status page names it."
 
       # Instances that give to each other run out together, so they are judged as a fleet.
       - alert: SluiceQuotaRunningOut
@@ -101,3 +130,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.guard }}: Queue {{ $labels.queue }} cannot use its store."
+
+      - alert: SluiceQueueBehind
+        expr: sluice_queue_behind_seconds > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.guard }}: Queue {{ $labels.queue }} is over half an hour behind. The status page says when it will be done."
+
+      - alert: SluiceStoreFailing
+        expr: sluice_store_failing == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.guard }}: The store is failing. Long quotas refuse calls, and a restart may forget what was spent."

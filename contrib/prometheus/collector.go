@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/metrics"
 	"github.com/sluice/sluice/queue"
 )
 
@@ -21,10 +22,10 @@ type Queue interface{ Stats() queue.Stats }
 // on it. It reads their statistics at each scrape and adds nothing to a call.
 // Guards that share a registry need different names, which become the label "guard".
 func NewCollector(g *sluice.Guard, queues ...Queue) prometheus.Collector {
-	c := &collector{guard: g, queues: slices.Clone(queues), descs: map[*metric]*prometheus.Desc{}}
-	name := prometheus.Labels{"guard": labelValue(g.Stats().Name)}
-	for _, m := range metrics {
-		c.descs[m] = prometheus.NewDesc(m.name, m.help, m.labels, name)
+	c := &collector{guard: g, queues: slices.Clone(queues), descs: map[*metrics.Metric]*prometheus.Desc{}}
+	name := prometheus.Labels{"guard": metrics.LabelValue(g.Stats().Name)}
+	for _, m := range metrics.All {
+		c.descs[m] = prometheus.NewDesc(nameOf(m), m.Help, m.Labels, name)
 	}
 	return c
 }
@@ -32,7 +33,7 @@ func NewCollector(g *sluice.Guard, queues ...Queue) prometheus.Collector {
 type collector struct {
 	guard  *sluice.Guard
 	queues []Queue
-	descs  map[*metric]*prometheus.Desc
+	descs  map[*metrics.Metric]*prometheus.Desc
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
@@ -42,13 +43,18 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
-	s := samples{}
-	s.addGuard(c.guard.Stats())
-	for _, q := range c.queues {
-		s.addQueue(q.Stats())
+	for _, s := range metrics.Read(c.guard.Stats(), c.queues) {
+		kind := prometheus.GaugeValue
+		if s.Counter {
+			kind = prometheus.CounterValue
+		}
+		out <- prometheus.MustNewConstMetric(c.descs[s.Metric], kind, s.Value, s.Values...)
 	}
-	for id, value := range s {
-		m := id.metric
-		out <- prometheus.MustNewConstMetric(c.descs[m], m.kind, value, id.labels[:len(m.labels)]...)
+}
+
+func nameOf(m *metrics.Metric) string {
+	if m.Counter {
+		return "sluice_" + m.Name + "_total"
 	}
+	return "sluice_" + m.Name
 }

@@ -20,12 +20,14 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/contrib/prometheus/internal/tool"
+	"github.com/sluice/sluice/internal/metrics"
 	"github.com/sluice/sluice/queue"
 )
 
 type fixedQueue queue.Stats
 
-func (q fixedQueue) Stats() queue.Stats { return queue.Stats(q) }
+func (q fixedQueue) Stats() queue.Stats       { return queue.Stats(q) }
+func (q fixedQueue) Progress() queue.Progress { return queue.Progress{Behind: q.OldestAge} }
 
 func scrape(t *testing.T, collectors ...prometheus.Collector) string {
 	registry := prometheus.NewPedanticRegistry()
@@ -58,6 +60,7 @@ func busy(t *testing.T, name string) (text string) {
 			Limits: []sluice.Limit{
 				{Name: name, Quota: 10, Per: time.Second, By: sluice.ByAccount},
 				{Name: "tokens", Quota: 1000, Per: time.Minute, Unit: sluice.Tokens}, {Name: "streams", Quota: 2, Kind: sluice.Concurrent},
+				{Name: "month", Quota: 50, Kind: sluice.Monthly, By: sluice.ByAccount},
 			},
 			Keys:    []sluice.Key{{Name: name, Limits: []sluice.Limit{{Name: "day", Quota: 100, Kind: sluice.Daily}}}},
 			Breaker: sluice.BreakerConfig{Failures: 2, Cooldown: time.Hour}, Adaptive: &sluice.AdaptiveConfig{},
@@ -95,6 +98,10 @@ func TestValues(t *testing.T) {
 		`sluice_limit_spent_total{guard="x",key="",limit="tokens"} 60`,
 		`sluice_limit_open{guard="x",key="",limit="streams"} 0`,
 		`sluice_key_admitted_total{guard="x",key="x"} 5`,
+		`sluice_failures_total{guard="x"} 2`,
+		`sluice_limit_fullest_ratio{guard="x",key="",limit="month"} 0.08`,
+		`sluice_limit_overspend_risk{cause="restart",guard="x",key="x",limit="day"} 1`,
+		`sluice_queue_behind_seconds{guard="x",queue="x"} 60`,
 		`sluice_fleet_ready{guard="x"} 1`,
 		`sluice_cache_hits_total{cache="x",guard="x"} 4`,
 		`sluice_queue_jobs{guard="x",queue="x",state="ready"} 8`,
@@ -105,23 +112,13 @@ func TestValues(t *testing.T) {
 	}
 }
 
-func TestBorrowingIsExported(t *testing.T) {
-	s := samples{}
-	s.addGuard(sluice.Stats{
-		Limits: []sluice.LimitStats{{Limit: sluice.Limit{Name: "app"}, Lent: 1, Borrowed: 2, Wasted: 3}},
-		Fleet:  sluice.FleetStats{Dropped: 4},
-	})
-	got := []float64{s[limitLent.with("app", "")], s[limitBorrowed.with("app", "")], s[limitWasted.with("app", "")], s[fleetDropped.with()]}
-	require.Equal(t, []float64{1, 2, 3, 4}, got)
-}
-
 func TestEveryMetricIsExportedAndDocumented(t *testing.T) {
 	text := busy(t, "x")
 	manual, err := os.ReadFile("../../docs/monitoring.md")
 	require.NoError(t, err)
-	for _, m := range metrics {
-		require.Contains(t, text, "\n"+m.name+"{")
-		require.Contains(t, string(manual), "`"+strings.TrimPrefix(m.name, "sluice_")+"`")
+	for _, m := range metrics.All {
+		require.Contains(t, text, "\n"+nameOf(m)+"{")
+		require.Contains(t, string(manual), "`"+strings.TrimPrefix(nameOf(m), "sluice_")+"`")
 	}
 	rules, err := os.ReadFile("alerts.yml")
 	require.NoError(t, err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/breaker"
@@ -59,7 +60,7 @@ func (l *Limiter) listScopes(s *Snapshot) {
 		}
 		next()
 	}
-	for _, g := range l.learning.scopes.Values() {
+	for _, g := range slices.Backward(l.learning.scopes.Values()) { // the newest have most left, and need not be moved down
 		s.addScope(now, g)
 		next()
 	}

@@ -1,4 +1,4 @@
-# For promtool test rules: every alert fires for the guard "ill", and none for "well".
+# For promtool test rules: every alert fires for the guard "ill" or "down", and none for "well".
 rule_files: [../alerts.yml]
 tests:
   - interval: 1m
@@ -16,8 +16,24 @@ tests:
       - {series: 'sluice_errors_total{guard="ill",reason="breaker_open"}', values: 0+50x30}
       - {series: 'sluice_waiting{guard="well",priority="critical"}', values: 2x30}
       - {series: 'sluice_waiting{guard="ill",priority="critical"}', values: 50x30}
-      - {series: 'sluice_errors_total{guard="well",reason="limited",limit="app"}', values: 0+1x30}
-      - {series: 'sluice_errors_total{guard="ill",reason="limited",limit="app"}', values: 0+60x30}
+      - {series: 'sluice_errors_total{guard="well",reason="limited",limit="app"}', values: 0+300x30} # a queue's jobs
+      - {series: 'sluice_limit_refusals_total{guard="well",limit="app",priority="normal"}', values: 0+1x30}
+      - {series: 'sluice_limit_refusals_total{guard="ill",limit="app",priority="normal"}', values: 0+60x30}
+      - {series: 'sluice_limit_refusals_total{guard="well",limit="app",priority="critical"}', values: 0 1x29}
+      - {series: 'sluice_limit_refusals_total{guard="ill",limit="app",priority="critical"}', values: 0+1x30}
+      - {series: 'sluice_bound_refusals_total{guard="well",bound="MaxInFlight",priority="normal"}', values: 0+1x30}
+      - {series: 'sluice_bound_refusals_total{guard="ill",bound="MaxInFlight",priority="normal"}', values: 0+60x30}
+      - {series: 'sluice_limit_fullest_ratio{guard="well",limit="shop"}', values: 0.5x30}
+      - {series: 'sluice_limit_fullest_ratio{guard="ill",limit="shop"}', values: 0.95x30}
+      - {series: 'sluice_queue_behind_seconds{guard="well",queue="q"}', values: 60x30}
+      - {series: 'sluice_queue_behind_seconds{guard="ill",queue="q"}', values: 3600x30}
+      - {series: 'sluice_store_failing{guard="well"}', values: 1 0x29}
+      - {series: 'sluice_store_failing{guard="ill"}', values: 1x30}
+      - {series: 'sluice_failures_total{guard="well"}', values: 0+6x30}
+      - {series: 'sluice_failures_total{guard="ill"}', values: 0+6x30}
+      - {series: 'sluice_admitted_total{guard="down"}', values: 0+60x30}
+      - {series: 'sluice_throttles_total{guard="down"}', values: 0+60x30}
+      - {series: 'sluice_failures_total{guard="down"}', values: 0+60x30}
       - {series: 'sluice_errors_total{guard="well",reason="unauthorized"}', values: 0 1x29}
       - {series: 'sluice_errors_total{guard="ill",reason="unauthorized"}', values: 0+1x30}
       - {series: 'sluice_limit_share{guard="well",limit="day"}', values: 100000x30}
@@ -47,7 +63,12 @@ tests:
           - {labels: '{alertname="SluiceThrottled",guard="ill"}', value: 1}
           - {labels: '{alertname="SluiceBreakerOpen",guard="ill"}', value: 1}
           - {labels: '{alertname="SluiceCriticalCallsWaiting",guard="ill"}', value: 1}
-          - {labels: '{alertname="SluiceRefusingCalls",guard="ill"}', value: 1}
+          - {labels: '{alertname="SluiceRefusingCalls",guard="ill"}', value: 2}
+          - {labels: '{alertname="SluiceRefusingCriticalCalls",guard="ill"}', value: 1}
+          - {labels: '{alertname="SluiceAccountQuotaLow",guard="ill"}', value: 1}
+          - {labels: '{alertname="SluiceQueueBehind",guard="ill"}', value: 1}
+          - {labels: '{alertname="SluiceStoreFailing",guard="ill"}', value: 1}
+          - {labels: '{alertname="SluiceProviderFailing",guard="down"}', value: 1}
           - {labels: '{alertname="SluiceQuotaRunningOut",guard="ill"}', value: 1}
           - {labels: '{alertname="SluiceProviderQuotaSpent",guard="ill"}', value: 1}
           - {labels: '{alertname="SluiceUnauthorized",guard="ill"}', value: 1}

@@ -113,14 +113,14 @@ func (l *Line) Blame(now time.Duration, route []Step) Gate {
 }
 
 func blame(now time.Duration, marks []mark, lately bool) (gate Gate, wanted time.Duration) {
-	longest, latest := time.Duration(0), now
+	longest, latest := time.Duration(0), now+1
 	for _, m := range marks {
 		if m.turnLap(now); lately {
 			m.reading = max(m.reading, m.lastLap)
 		}
 		// Of two that are as full, the wider comes later, and more of the narrower would not help.
 		shut := m.read(now) - m.reading
-		if shut > 0 && shut >= longest-longest/32 || longest == 0 && m.until > latest {
+		if shut > 0 && shut >= longest-longest/32 || longest == 0 && m.until >= latest {
 			gate, wanted, longest, latest = m.gate, now-m.started, max(longest, shut), m.until
 		}
 	}

@@ -1,39 +1,63 @@
-package sluiceprom
+package metrics
 
 import (
 	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/queue"
 )
 
+// A Queue is a [queue.Queue] of any payload type.
+type Queue interface{ Stats() queue.Stats }
+
+// A Sample is the value of a metric, with those of its labels.
+type Sample struct {
+	*Metric
+	Values []string
+	Value  float64
+}
+
+// Read returns the samples of a guard, its caches and its queues, in no order.
+func Read[Q Queue](g sluice.Stats, queues []Q) (list []Sample) {
+	s := samples{}
+	s.addGuard(g)
+	for _, q := range queues {
+		s.addQueue(q)
+	}
+	for id, value := range s {
+		list = append(list, Sample{id.metric, id.labels[:len(id.metric.Labels)], value})
+	}
+	return list
+}
+
 // samples holds one scrape. A series given twice, as by two caches of one name,
 // is merged, because a duplicate would fail the whole scrape.
 type samples map[series]float64
 
 type series struct {
-	metric *metric
+	metric *Metric
 	labels [4]string
 }
 
-func (m *metric) with(labels ...string) series {
+func (m *Metric) with(labels ...string) series {
 	s := series{metric: m}
 	for i, value := range labels {
-		s.labels[i] = labelValue(value)
+		s.labels[i] = LabelValue(value)
 	}
 	return s
 }
 
-// labelValue quotes a name that is not UTF-8, which Prometheus would refuse.
-func labelValue(name string) string {
+// LabelValue quotes a name that is not UTF-8, which an exporter would refuse.
+func LabelValue(name string) string {
 	if utf8.ValidString(name) {
 		return name
 	}
 	return strconv.Quote(name)
 }
 
-func (s samples) add(values map[*metric]float64, labels ...string) {
+func (s samples) add(values map[*Metric]float64, labels ...string) {
 	for m, value := range values {
 		s[m.with(labels...)] += value
 	}
@@ -49,9 +73,10 @@ func oneIf(b bool) float64 {
 }
 
 func (s samples) addGuard(g sluice.Stats) {
-	s.add(map[*metric]float64{
+	s.add(map[*Metric]float64{
 		calls: float64(g.Calls), admitted: float64(g.Admitted), retries: float64(g.Retries), throttles: float64(g.Throttles),
 		waits: float64(g.Waits), waited: g.Waited.Seconds(), inFlight: float64(g.InFlight), degraded: oneIf(g.Degraded),
+		failures: float64(g.Failures), storeFailing: oneIf(g.StoreFailing), pausedTargets: float64(len(g.Paused)),
 		timeouts: float64(g.Timeouts), hedges: float64(g.Hedges), hedgeWins: float64(g.HedgeWins),
 		fleetSize: float64(g.Fleet.Size), fleetDivisor: float64(g.Fleet.Divisor), fleetReady: oneIf(g.Fleet.Ready),
 		fleetWeakened: oneIf(g.Fleet.Weakened), fleetFailing: oneIf(g.Fleet.Failing), fleetDropped: float64(g.Fleet.Dropped),
@@ -64,17 +89,22 @@ func (s samples) addGuard(g sluice.Stats) {
 	}
 	// These start at zero so that increase() sees the first one.
 	for _, reason := range []sluice.Reason{sluice.ReasonFailed, sluice.ReasonUnauthorized, sluice.ReasonPermanent} {
-		s[failures.with(string(reason), "")] = 0
+		s[callErrors.with(string(reason), "")] = 0
 	}
 	for _, e := range g.Errors {
-		s[failures.with(string(e.Reason), e.Limit)] += float64(e.Count)
+		s[callErrors.with(string(e.Reason), e.Limit)] += float64(e.Count)
 	}
 	s.addHolds(g)
 	for _, l := range g.Limits {
 		s.addLimit(l)
+		s.addPressure(&l.Pressure, g.Recent.Span, limitHeld, limitRefusals, l.Limit.Name, l.Key)
+	}
+	for _, b := range g.Bounds {
+		s.add(map[*Metric]float64{boundWaiting: float64(b.Pressure.Waiting.Total()), boundWaited: b.Waited.Seconds()}, b.Name)
+		s.addPressure(&b.Pressure, g.Recent.Span, boundHeld, boundRefusals, b.Name)
 	}
 	for _, k := range g.Keys {
-		s.add(map[*metric]float64{keyAdmitted: float64(k.Admitted), keyRevoked: oneIf(k.Revoked)}, k.Name)
+		s.add(map[*Metric]float64{keyAdmitted: float64(k.Admitted), keyRevoked: oneIf(k.Revoked)}, k.Name)
 	}
 	for _, c := range g.Caches {
 		s.addCache(c)
@@ -105,8 +135,15 @@ func (s samples) addHolds(g sluice.Stats) {
 	}
 }
 
+func (s samples) addPressure(p *sluice.Pressure, span time.Duration, held, refusals *Metric, labels ...string) {
+	s[held.with(labels...)] = float64(p.Held) / float64(max(span, 1))
+	for priority, n := range map[sluice.Priority]uint64{sluice.Background: p.Refusals.Background, sluice.Normal: p.Refusals.Normal, sluice.Critical: p.Refusals.Critical} {
+		s[refusals.with(append(labels, priority.String())...)] = float64(n)
+	}
+}
+
 func (s samples) addLimit(l sluice.LimitStats) {
-	values := map[*metric]float64{
+	values := map[*Metric]float64{
 		limitQuota: float64(l.Limit.Quota), limitShare: l.Share, limitSpent: float64(l.Spent),
 		limitWaiting: float64(l.Waiting), limitWaited: l.Waited.Seconds(),
 	}
@@ -124,12 +161,20 @@ func (s samples) addLimit(l sluice.LimitStats) {
 	} else if l.Limit.Kind.Calendar() && l.Limit.By == 0 && l.Share > 0 {
 		values[limitUsed], values[limitReset] = float64(l.Used)/l.Share, l.Reset.Seconds()
 	}
+	if l.Limit.Kind.Calendar() {
+		s[limitRisk.with(l.Limit.Name, l.Key, "restart")], s[limitRisk.with(l.Limit.Name, l.Key, "fleet")] = oneIf(l.RestartRisk), oneIf(l.FleetRisk)
+	}
+	if l.Limit.Kind.Calendar() && l.Limit.By != 0 {
+		if values[limitFullest] = 0; len(l.Fullest) > 0 {
+			values[limitFullest] = float64(l.Fullest[0].Used) / float64(max(l.Fullest[0].Share, 1))
+		}
+	}
 	s.add(values, l.Limit.Name, l.Key)
 	s[limitInfo.with(l.Limit.Name, l.Key, l.Limit.Unit.String(), l.Limit.Kind.String())] = 1
 }
 
 func (s samples) addCache(c sluice.CacheStats) {
-	s.add(map[*metric]float64{
+	s.add(map[*Metric]float64{
 		cacheEntries: float64(c.Entries), cacheCost: float64(c.Cost), cacheHits: float64(c.Hits), cacheMisses: float64(c.Misses),
 		cacheStale: float64(c.Stale), cacheFallbacks: float64(c.Fallbacks), cacheRejected: float64(c.Rejected),
 		cacheLoads: float64(c.Loads), cacheLoadedKeys: float64(c.LoadedKeys), cacheRefreshes: float64(c.Refreshes),
@@ -138,11 +183,16 @@ func (s samples) addCache(c sluice.CacheStats) {
 	s.raise(cacheSlip.with(c.Name), c.Slip.Seconds())
 }
 
-func (s samples) addQueue(q queue.Stats) {
-	s.add(map[*metric]float64{
+func (s samples) addQueue(from Queue) {
+	q := from.Stats()
+	if from, ok := from.(interface{ Progress() queue.Progress }); ok {
+		s.raise(queueBehind.with(q.Name), from.Progress().Behind.Seconds())
+	}
+	s.add(map[*Metric]float64{
 		queueBytes: float64(q.Bytes), queueEnqueued: float64(q.Enqueued), queueMerged: float64(q.Merged),
 		queueHandled: float64(q.Handled), queueDied: float64(q.Died), queueRetried: float64(q.Retried),
-		queuePostponed: float64(q.Postponed),
+		queuePostponed: float64(q.Postponed), queuePaused: float64(q.PausedAccounts), queueCanceled: float64(q.Canceled),
+		queueImported: float64(q.Imported), queueHandedOver: float64(q.HandedOver),
 	}, q.Name)
 	s.raise(queueAge.with(q.Name), q.OldestAge.Seconds())
 	s.raise(queueFailing.with(q.Name), oneIf(q.Failing))
