@@ -1,6 +1,9 @@
 package status
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 const nearlyFull = 0.9
 
@@ -9,7 +12,7 @@ func (r *report) limitFindings() (found []finding) {
 		switch l := &r.Limits[i]; {
 		case l.Calendar():
 			found = append(found, r.quotaFindings(l)...)
-		case r.binds(l) && !r.throttled(*l):
+		case r.binds(l) && !r.throttled(*l) && !r.pacesBacklog(l):
 			found = append(found, r.explainBinding(l))
 		}
 	}
@@ -31,6 +34,12 @@ func (r *report) binds(l *limitReport) bool {
 		return true
 	}
 	return l.standing() || l.Per > 0 && l.Held > 0 && float64(spent) >= max(nearlyFull*l.Learned*r.pooled(l)*r.span.Seconds(), fewCalls)
+}
+
+// pacesBacklog reports whether l does no more than pace a queue, whose own finding says so.
+func (r *report) pacesBacklog(l *limitReport) bool {
+	return l.Waiting <= fewCalls && l.RecentRefusals.Total() == 0 &&
+		slices.ContainsFunc(r.Queues, func(q queueReport) bool { return q.Limit == l.Name && q.backlogged() })
 }
 
 // pooled is the number of shares that this instance can draw on.

@@ -124,9 +124,11 @@ func (r *report) diagnose() {
 	r.Findings = found
 }
 
-// gravity puts an outage first, since it may be the cause of the rest.
+// gravity puts an outage first, since it may be the cause of the rest, and stray failures last.
 func (f finding) gravity() int {
 	switch {
+	case !f.Urgent && f.Kind == kindOutage:
+		return -1
 	case !f.Urgent:
 		return 0
 	case f.Kind == kindOutage:

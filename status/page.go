@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/sluice/sluice"
 )
 
 //go:embed page.html
@@ -76,6 +78,11 @@ func (p pressureReport) Who() (list []string) {
 // ActiveBounds lists the bounds that have held up a call of late.
 func (p page) ActiveBounds() []boundReport {
 	return slices.DeleteFunc(slices.Clone(p.Bounds), func(b boundReport) bool { return b.Waiting == 0 && b.Held == 0 && b.RecentRefusals.Total() == 0 })
+}
+
+// TroubledBreakers leaves out those that have recovered.
+func (p page) TroubledBreakers() []breakerReport {
+	return slices.DeleteFunc(slices.Clone(p.Breakers), func(b breakerReport) bool { return b.Failures == 0 && b.State == sluice.BreakerClosed })
 }
 
 // Span is how far back the recent figures reach.

@@ -63,16 +63,20 @@ func newQueueReport(from Queue) queueReport {
 	return q
 }
 
+func (q *queueReport) backlogged() bool {
+	// A job that is retried keeps its place, so it is far behind for the moment that it is ready.
+	const farBehind, worthTelling = 5, 2 // seconds
+	return !q.Failing && q.Behind >= farBehind && float64(q.Ready) > worthTelling*q.Outgoing
+}
+
 func (r *report) queueFindings() (found []finding) {
 	for _, q := range r.Queues {
-		// A job that is retried keeps its place, so it is far behind for the moment that it is ready.
-		const farBehind, worthTelling = 5, 2 // seconds
 		if q.Failing {
 			found = append(found, finding{
 				Urgent: true, Kind: kindStore, Queue: q.Name, Problem: fmt.Sprintf("Queue %s cannot use its store.", quoted(q.Name)),
 				Remedy: checkSetup, Advice: "Look at the disk's free space and the log.",
 			})
-		} else if q.Behind >= farBehind && float64(q.Ready) > worthTelling*q.Outgoing {
+		} else if q.backlogged() {
 			found = append(found, r.explainBacklog(&q))
 		}
 		if q.Dead == 0 {

@@ -365,6 +365,15 @@ func TestScenariosOfThisProgram(t *testing.T) {
 			},
 		}
 	}
+	backlog := func(always start) scenario {
+		return scenario{
+			always: always, want: []string{"amber backlog wait app shop"}, says: []string{"will be done in about"},
+			cause: func(ctx context.Context, s *scene) {
+				enqueue(ctx, s, s.runQueue(queue.Config[int]{}), 7000, queue.Job[int]{Call: ofAccount("shop")})
+			},
+			over: func(s *scene) bool { return s.queues[0].Stats().Ready == 0 },
+		}
+	}
 	var size atomic.Int64
 	size.Store(1)
 	playAll(t, map[string]scenario{
@@ -429,13 +438,8 @@ func TestScenariosOfThisProgram(t *testing.T) {
 			},
 			over: func(s *scene) bool { return s.guard.Stats().Fleet.Divisor == 1 },
 		},
-		"a queue paces 7,000 jobs": {
-			cause: func(ctx context.Context, s *scene) {
-				enqueue(ctx, s, s.runQueue(queue.Config[int]{}), 7000, queue.Job[int]{Call: ofAccount("shop")})
-			},
-			want: []string{"amber backlog wait app shop"}, says: []string{"will be done in about"},
-			over: func(s *scene) bool { return s.queues[0].Stats().Ready == 0 },
-		},
+		"a queue paces 7,000 jobs":                    backlog(nil),
+		"a queue paces 7,000 jobs beside other calls": backlog(steady(15, orders)),
 	})
 }
 

@@ -92,7 +92,7 @@ func (l *Limiter) CountRefusal(r *Request, bound string) {
 func (t *ticket) culprit(now time.Duration, lately bool) (_ culprit, wanted time.Duration) {
 	g, wanted := t.Blame(now, lately)
 	if g == nil {
-		g = t.bottleneck
+		g = t.suspect
 	}
 	return g.(gate).culprit(), max(wanted, now-t.since)
 }
@@ -100,7 +100,7 @@ func (t *ticket) culprit(now time.Duration, lately bool) (_ culprit, wanted time
 // countWait records the wait of a ticket that leaves the line, with a permit or without.
 func (t *ticket) countWait(now time.Duration, admitted bool) {
 	waited, s := now-t.since, &t.limiter.stats
-	if waited <= 0 || t.bottleneck == nil {
+	if waited <= 0 || t.suspect == nil {
 		return
 	}
 	lately, _ := t.culprit(now, true)

@@ -56,6 +56,7 @@ type ticket struct {
 	since      time.Duration
 	deadline   time.Duration
 	bottleneck line.Gate
+	suspect    line.Gate // is blamed if no gate is seen to be shut
 
 	permit  Permit
 	refusal Refusal
@@ -133,8 +134,11 @@ func (l *Limiter) placeLocked(now meter.Now, t *ticket, last bool) (f forecast) 
 		t.refuse(now, l.refuseLateLocked(now, &f, r))
 		return f
 	}
-	if !f.Held { // nothing delays it, but it leaves in its turn
-		f.Bottleneck = &l.meters.fleet
+	if t.suspect = f.Bottleneck; !f.Held { // nothing delays it, but it leaves in its turn
+		f.Bottleneck, t.suspect = &l.meters.fleet, &l.meters.fleet
+		if steps := l.route.steps; len(steps) > 0 {
+			t.suspect = steps[len(steps)-1].Gate
+		}
 	}
 	if t.Priority, t.bottleneck = r.Priority, f.Bottleneck; l.waiting.Fair() {
 		t.TurnCost = int64(l.meters.turnCost(r))
