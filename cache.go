@@ -2,6 +2,7 @@ package sluice
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -86,7 +87,7 @@ func (c *Cache[K, V]) open() error {
 		return err
 	}
 	c.close = sync.OnceValue(c.shutDown)
-	c.unsubscribe = subscribe(c.guard, c.topic(), c.invalidateHere)
+	c.unsubscribe = c.guard.subscribe(c.topic(), c.invalidationRelayed)
 	if err := c.guard.attach(c); err != nil {
 		c.guard.fault(c.unsubscribe())
 		return err
@@ -213,7 +214,16 @@ func (c *Cache[K, V]) invalidateElsewhere(key K) {
 		c.guard.fault(fmt.Errorf("cache %q: an invalidation was not relayed: %w", c.name(), err))
 		return
 	}
-	publish(c.guard, c.topic(), key)
+	c.guard.publish(c.topic(), key)
+}
+
+func (c *Cache[K, V]) invalidationRelayed(message []byte) error {
+	var key K
+	err := json.Unmarshal(message, &key)
+	if err == nil {
+		c.invalidateHere(key)
+	}
+	return err
 }
 
 func (c *Cache[K, V]) invalidateHere(key K) {

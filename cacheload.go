@@ -103,7 +103,7 @@ const (
 
 // A batchCall takes one batch through the guard.
 type batchCall[K comparable, V any] struct {
-	*Cache[K, V]
+	cache    *Cache[K, V]
 	batch    *loader.Batch[K, loadGroup, V]
 	x        execution
 	attempts int
@@ -120,7 +120,7 @@ type fetched[K comparable, V any] struct {
 }
 
 func (c *Cache[K, V]) runBatch(batch *loader.Batch[K, loadGroup, V]) {
-	b := &batchCall[K, V]{Cache: c, batch: batch}
+	b := &batchCall[K, V]{cache: c, batch: batch}
 	b.conclude(b.call)
 }
 
@@ -140,21 +140,21 @@ func (b *batchCall[K, V]) conclude(rest func() *Error) {
 // crashed reports a panic or Goexit, which is not retried and says nothing of the provider.
 func (b *batchCall[K, V]) crashed(crash error) *Error {
 	b.x.abandon()
-	b.last, crash = fetched[K, V]{}, fmt.Errorf("cache %q: %w", b.name(), crash)
-	b.guard.fault(crash)
+	b.last, crash = fetched[K, V]{}, fmt.Errorf("cache %q: %w", b.cache.name(), crash)
+	b.cache.guard.fault(crash)
 	return &Error{Reason: ReasonFailed, Attempts: b.attempts, Err: crash}
 }
 
 func (b *batchCall[K, V]) call() *Error {
-	if b.loader.Choked() {
+	if b.cache.loader.Choked() {
 		return loadError(loader.ErrFull)
 	}
 	for {
 		call, level := b.batch.Call()
 		call.Priority = priorityAt(level)
 		b.x = execution{load: b, delegates: true}
-		b.x.begin(b.batch.Context, b.guard, &call.Call)
-		b.x.request.Handle, b.x.timeout = &b.batch.Handle, min(b.config.LoadTimeout, cmp.Or(b.x.timeout, meter.Never))
+		b.x.begin(b.batch.Context, b.cache.guard, &call.Call)
+		b.x.request.Handle, b.x.timeout = &b.batch.Handle, min(b.cache.config.LoadTimeout, cmp.Or(b.x.timeout, meter.Never))
 		_, err := run(&b.x, b.attempt)
 		// A refusal at one priority must not answer a reader who came with a higher.
 		if err == nil || err.Attempts > 0 || !b.batch.Outranked() {
@@ -203,7 +203,7 @@ func (b *batchCall[K, V]) attempt(ctx context.Context) (none struct{}, _ error) 
 	// While the user's code runs, the permit belongs to a copy of b that can go on without it.
 	heir, d := *b, b.x.delegation
 	heir.x.load, b.x.holding = &heir, false
-	b.batch.Watch(keys, b.config.LoadTimeout, func() { b.last = b.fetch(ctx, d, keys, b.attempts) }, func(cause error) {
+	b.batch.Watch(keys, b.cache.config.LoadTimeout, func() { b.last = b.cache.fetch(ctx, d, keys, b.attempts) }, func(cause error) {
 		heir.conclude(func() *Error { return heir.takeOver(cause) })
 	})
 	b.x.holding = true
@@ -227,7 +227,7 @@ func (b *batchCall[K, V]) takeOver(cause error) *Error {
 	}
 	failed := b.x.fail(errAbandoned)
 	if failed.Reason != ReasonCanceled { // by Close
-		b.guard.fault(fmt.Errorf("cache %q: %w", b.name(), errAbandoned))
+		b.cache.guard.fault(fmt.Errorf("cache %q: %w", b.cache.name(), errAbandoned))
 	}
 	if final := b.x.backOff(failed); final != nil {
 		return final
@@ -300,7 +300,7 @@ func (b *batchCall[K, V]) fail(err *Error) {
 		err = r // the load's own call was refused, so to its readers the load was
 	}
 	if !b.x.heir {
-		b.guard.countError(err)
+		b.cache.guard.countError(err)
 	}
 	if err.Attempts == 0 || err.unavailable() && err.Reason != ReasonFailed && !err.Verdict.Isolated {
 		b.batch.HoldGroup(err.RetryAfter)
@@ -311,11 +311,11 @@ func (b *batchCall[K, V]) fail(err *Error) {
 		if e := b.last.keyErrors[key]; e != nil {
 			own.Err, own.Verdict = e.Err, e.Verdict
 		}
-		results[key] = b.failed(key, &own)
+		results[key] = b.cache.failed(key, &own)
 	}
 	b.batch.Complete(results)
 	for key := range results {
-		b.loader.BackOff(key, err.RetryAfter)
+		b.cache.loader.BackOff(key, err.RetryAfter)
 	}
 }
 

@@ -3,9 +3,7 @@ package sluice
 import (
 	"context"
 	"fmt"
-	"iter"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
@@ -142,12 +140,9 @@ func (g *Guard) Update(s Settings) error {
 	}
 	var bad check.Fields
 	s.complete(&bad, "", g.config.Partition.Discover != nil)
-	old := map[ledger.Name]Limit{}
-	for name, l := range g.settings.Load().limits() {
-		old[name] = l
-	}
-	for name, l := range s.limits() {
-		was, ok := old[name]
+	old := g.settings.Load().byName()
+	for _, l := range s.limits() {
+		was, ok := old[l.id]
 		bad.Require(!ok || was.Kind == l.Kind && was.By == l.By, "limit %q changes its Kind or By; give it a new Name", l.Name)
 		bad.Require(!ok || was.Unit == l.Unit, "limit %q changes its Unit; give it a new Name", l.Name)
 	}
@@ -178,17 +173,29 @@ func (s *Settings) complete(f *check.Fields, partition string, discovered bool) 
 	}
 }
 
-// limits yields the shared limits, and then those of each key.
-func (s *Settings) limits() iter.Seq2[ledger.Name, Limit] {
-	return func(yield func(ledger.Name, Limit) bool) {
-		for _, k := range slices.Concat([]Key{{Limits: s.Limits}}, s.Keys) {
-			for _, l := range k.Limits {
-				if !yield(ledger.Name{Key: k.Name, Limit: l.Name}, l) {
-					return
-				}
-			}
+// A keyedLimit is a limit with its full name.
+type keyedLimit struct {
+	*Limit
+	id ledger.Name
+}
+
+// limits lists the shared limits, and then those of each key.
+func (s *Settings) limits() (all []keyedLimit) {
+	for _, k := range append([]Key{{Limits: s.Limits}}, s.Keys...) {
+		for i := range k.Limits {
+			all = append(all, keyedLimit{&k.Limits[i], ledger.Name{Key: k.Name, Limit: k.Limits[i].Name}})
 		}
 	}
+	return all
+}
+
+// byName indexes the limits.
+func (s *Settings) byName() map[ledger.Name]*Limit {
+	limits := map[ledger.Name]*Limit{}
+	for _, l := range s.limits() {
+		limits[l.id] = l.Limit
+	}
+	return limits
 }
 
 func (g *Guard) apply(s Settings) error {
@@ -203,9 +210,9 @@ func (g *Guard) apply(s Settings) error {
 	if utilization == Auto {
 		utilization = meter.DefaultUtilization
 	}
-	for name, l := range s.limits() {
+	for _, l := range s.limits() {
 		plan.Limits = append(plan.Limits, admit.LimitPlan{
-			Name: name, Unit: meter.Unit(l.Unit), Endpoints: l.Endpoints, ByAccount: l.By&ByAccount != 0, ByEndpoint: l.By&ByEndpoint != 0,
+			Name: l.id, Unit: meter.Unit(l.Unit), Endpoints: l.Endpoints, ByAccount: l.By&ByAccount != 0, ByEndpoint: l.By&ByEndpoint != 0,
 			Quota: meter.Quota{
 				Kind: meter.Kind(l.Kind), Units: int64(l.Quota), Burst: int64(l.Burst), Per: l.Per,
 				Location: l.Location, Reserve: l.Reserve, Utilization: utilization, Auto: s.Utilization == Auto,

@@ -18,7 +18,7 @@ const maxLoadsBound = "MaxLoads"
 
 // A read is one caller's wait for the keys that it missed.
 type read[K comparable, V any] struct {
-	*Cache[K, V]
+	cache    *Cache[K, V]
 	ctx      context.Context
 	degrades bool          // it accepts a stale value or a fallback
 	staleAt  time.Duration // when a stale value becomes good enough
@@ -29,7 +29,7 @@ type read[K comparable, V any] struct {
 func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, answer func(K, Result[V], error)) {
 	c.misses.Add(uint64(len(keys)))
 	now := c.now()
-	r := read[K, V]{Cache: c, ctx: ctx, degrades: maxAge == anyAge, staleAt: now + c.config.StaleWait, deadline: meter.Never}
+	r := read[K, V]{cache: c, ctx: ctx, degrades: maxAge == anyAge, staleAt: now + c.config.StaleWait, deadline: meter.Never}
 	if deadline, ok := ctx.Deadline(); ok {
 		r.deadline = now + min(time.Until(deadline), meter.Horizon)
 	}
@@ -70,7 +70,7 @@ func (c *Cache[K, V]) miss(ctx context.Context, keys []K, maxAge time.Duration, 
 // makeWay frees what the loads need, if the reader is an attempt of the same guard. It may have
 // to wait for one that another has begun, which cannot take over its permit.
 func (r *read[K, V]) makeWay(wants []loader.Want[K, loadGroup, V]) {
-	d := delegationIn(r.ctx).on(r.guard)
+	d := delegationIn(r.ctx).on(r.cache.guard)
 	for i := 0; d != nil && i < len(wants); i++ {
 		if w := &wants[i]; i == 0 || w.Group != wants[i-1].Group {
 			d.transfer.MakeWay(&admit.Request{Endpoint: w.Group.Endpoint, Account: w.Group.Account, Priority: w.Priority, Attempt: true})
@@ -80,10 +80,10 @@ func (r *read[K, V]) makeWay(wants []loader.Want[K, loadGroup, V]) {
 
 // admit says how key is to be loaded, or why it is not to be.
 func (r *read[K, V]) admit(key K) (loader.Load[loadGroup], Priority, *Error) {
-	load, priority, err := r.callFor(key)
+	load, priority, err := r.cache.callFor(key)
 	switch priority = priorityIn(r.ctx, priority); {
 	case err != nil:
-		r.rejected.Add(1)
+		r.cache.rejected.Add(1)
 	case !priority.valid():
 		err = invalid((&Call{Priority: priority}).validate())
 	case r.ctx.Err() != nil:
@@ -97,7 +97,7 @@ func (r *read[K, V]) held(key K) *table.Entry[K, V] {
 	if !r.degrades {
 		return nil
 	}
-	if e := r.loader.Peek(key); r.table.Usable(e, r.now()) {
+	if e := r.cache.loader.Peek(key); r.cache.table.Usable(e, r.cache.now()) {
 		return e
 	}
 	return nil
@@ -110,7 +110,7 @@ func (r *read[K, V]) await(w *loader.Want[K, loadGroup, V]) (Result[V], error) {
 		outcome, held = r.follow(w)
 		w.Flight = nil
 		// After a stale answer the load goes on, for the next reader's sake.
-		r.loader.Leave(f, held != nil)
+		r.cache.loader.Leave(f, held != nil)
 	} else if w.Err != nil {
 		held = r.held(w.Key)
 	}
@@ -118,16 +118,16 @@ func (r *read[K, V]) await(w *loader.Want[K, loadGroup, V]) (Result[V], error) {
 	case e == nil:
 		err := loadError(outcome.Err)
 		if err.Limit == maxLoadsBound {
-			r.guard.limiter.CountRefusal(&admit.Request{Endpoint: w.Group.Endpoint, Account: w.Group.Account, Priority: w.Priority}, maxLoadsBound)
+			r.cache.guard.limiter.CountRefusal(&admit.Request{Endpoint: w.Group.Endpoint, Account: w.Group.Account, Priority: w.Priority}, maxLoadsBound)
 		}
 		if d := delegationIn(r.ctx); d != nil {
-			d.missed(r.guard, err)
+			d.missed(r.cache.guard, err)
 		}
 		return r.degrade(w.Key, w.Group.Call, held, err)
 	case e.Absent != nil:
 		return Result[V]{}, e.Absent
 	default:
-		now := r.now()
+		now := r.cache.now()
 		e.LastRead.Store(int64(now))
 		return Result[V]{Value: e.Value, Age: now - e.LoadedAt}, nil
 	}
@@ -137,7 +137,7 @@ func (r *read[K, V]) await(w *loader.Want[K, loadGroup, V]) (Result[V], error) {
 // It also returns the held entry that it went by, which may be gone a moment later.
 func (r *read[K, V]) follow(w *loader.Want[K, loadGroup, V]) (loader.Result[K, V], *table.Entry[K, V]) {
 	for {
-		p, now := r.loader.Progress(w.Flight), r.now()
+		p, now := r.cache.loader.Progress(w.Flight), r.cache.now()
 		if p.Entry != nil {
 			return p.Result, nil
 		}
@@ -159,7 +159,7 @@ func (r *read[K, V]) follow(w *loader.Want[K, loadGroup, V]) (loader.Result[K, V
 			p.Err = refusalError(r.ctx, &p.Delay)
 		default:
 			if p.LastErr != nil && r.deadline != meter.Never {
-				r.loader.Hurry(w.Flight, (r.deadline-now)/2)
+				r.cache.loader.Hurry(w.Flight, (r.deadline-now)/2)
 			}
 			r.sleep(p.News, stale, r.staleAt-now)
 			continue
@@ -190,21 +190,21 @@ func (r *read[K, V]) degrade(key K, call Call, held *table.Entry[K, V], err *Err
 	var result Result[V]
 	switch {
 	case held != nil:
-		if result = r.describe(held, r.now()); !result.Stale { // it has just arrived
+		if result = r.cache.describe(held, r.cache.now()); !result.Stale { // it has just arrived
 			return result, nil
 		}
-		r.stale.Add(1)
-	case r.config.Fallback == nil:
+		r.cache.stale.Add(1)
+	case r.cache.config.Fallback == nil:
 		return Result[V]{}, err
 	default:
-		value, fallbackErr := r.config.Fallback(r.ctx, key, err)
+		value, fallbackErr := r.cache.config.Fallback(r.ctx, key, err)
 		if fallbackErr != nil {
 			return Result[V]{}, err
 		}
-		r.fallbacks.Add(1)
+		r.cache.fallbacks.Add(1)
 		result = Result[V]{Value: value, Fallback: true}
 	}
-	r.guard.emit(r.ctx, Event{Kind: EventStale, Call: call, Cache: r.name(), Age: result.Age, Reason: err.Reason, Limit: err.Limit, Err: err.Err})
+	r.cache.guard.emit(r.ctx, Event{Kind: EventStale, Call: call, Cache: r.cache.name(), Age: result.Age, Reason: err.Reason, Limit: err.Limit, Err: err.Err})
 	return result, nil
 }
 

@@ -72,7 +72,7 @@ func New(config Config) (*Guard, error) {
 	}
 	g.life, g.end = context.WithCancel(context.Background())
 	g.close = sync.OnceValue(g.shutDown)
-	g.unsubscribe = subscribe(g, pauseTopic, g.pauseRelayed)
+	g.unsubscribe = g.subscribe(pauseTopic, g.pauseRelayed)
 	g.stopTrading = g.startTrading()
 	g.startDiscovery()
 	return g, nil
@@ -137,7 +137,7 @@ func attempt[T any](x *execution, fn func(context.Context) (T, error)) (value T,
 		ctx, cancel = context.WithTimeout(ctx, x.timeout)
 		defer cancel()
 	}
-	if x.trace != nil {
+	if x.guard.config.Tracer != nil {
 		ctx = x.traceAttempt(ctx, false)
 	}
 	ctx = x.withPermit(ctx)
@@ -177,9 +177,7 @@ func (x *execution) succeed(used bool) {
 	} else {
 		effects = x.permit.Finish(&x.request, &o)
 	}
-	if x.trace != nil {
-		x.traceEnd("")
-	}
+	x.traceEnd("")
 	if effects.BreakerChanged {
 		x.emitBreaker(x.permit.Key(), effects)
 	}
@@ -193,11 +191,11 @@ type execution struct {
 	call    Call
 	timeout time.Duration // of each attempt
 	load    loadObserver  // nil unless the call is a cache's
-	trace   *tracing      // nil without a Tracer
 
-	request admit.Request
-	permit  admit.Permit
-	holding bool // the permit is yet to be finished
+	request  admit.Request
+	permit   admit.Permit
+	holding  bool         // the permit is yet to be finished
+	endTrace func(Reason) // of the attempt, while a Tracer follows it
 
 	delegates  bool        // its function may make guarded calls
 	heir       bool        // it has taken over the permit of such a function
@@ -217,9 +215,6 @@ func (x *execution) begin(ctx context.Context, g *Guard, call *Call) {
 	x.guard, x.ctx, x.call, x.timeout = g, ctx, *call, g.config.Retry.Timeout
 	if delegating.Load() {
 		x.findDelegation()
-	}
-	if g.config.Tracer != nil {
-		x.trace = new(tracing)
 	}
 	x.call.describe(&x.request)
 	x.request.MaxWait = cmp.Or(call.MaxWait, g.config.MaxWait)
@@ -247,10 +242,8 @@ func (x *execution) acquire() *Error {
 	} else if barred := x.acquireWithin(&why); barred != nil {
 		return barred
 	}
-	if x.trace != nil {
-		if x.trace.wait = why.Wait; !x.holding || !x.request.Attempt { // an attempt tells of it as it begins
-			x.traceWait()
-		}
+	if g.config.Tracer != nil && !(x.holding && x.request.Attempt) { // an attempt tells of its wait as it begins
+		x.traceWait()
 	}
 	if x.holding {
 		return nil
@@ -265,9 +258,7 @@ func (x *execution) acquire() *Error {
 func (x *execution) abandon() {
 	if x.holding {
 		x.finish(&admit.Outcome{})
-		if x.trace != nil {
-			x.traceEnd(ReasonFailed)
-		}
+		x.traceEnd(ReasonFailed)
 	}
 }
 

@@ -178,7 +178,8 @@ const (
 // The number is the version of the messages' format.
 func (g *Guard) topic(name string) string { return fmt.Sprintf("sluice/1/%q/%s", g.config.Name, name) }
 
-func publish[M any](g *Guard, topic string, message M) {
+// publish sends a message as JSON.
+func (g *Guard) publish(topic string, message any) {
 	if g.Relay() == nil {
 		return
 	}
@@ -195,17 +196,16 @@ func publish[M any](g *Guard, topic string, message M) {
 	}))
 }
 
-func subscribe[M any](g *Guard, topic string, receive func(M)) (cancel func() error) {
+// subscribe reports the errors of receive, which are those of decoding.
+func (g *Guard) subscribe(topic string, receive func(message []byte) error) (cancel func() error) {
 	if g.Relay() == nil {
 		return func() error { return nil }
 	}
-	return g.listen(topic, func(encoded []byte) {
+	return g.listen(topic, func(message []byte) {
 		g.fault(callback.Contain("a relayed message", func() error {
-			var message M
-			if err := json.Unmarshal(encoded, &message); err != nil {
+			if err := receive(message); err != nil {
 				return fmt.Errorf("a message relayed to %s: %w", topic, err)
 			}
-			receive(message)
 			return nil
 		}))
 	})
@@ -261,11 +261,15 @@ type relayedPause struct {
 // relayPause runs aside, since the call that was throttled may be a cache's.
 func (g *Guard) relayPause(p relayedPause) {
 	if g.Relay() != nil {
-		g.fault(g.aside("Relay.Publish", func() error { publish(g, pauseTopic, p); return nil }))
+		g.fault(g.aside("Relay.Publish", func() error { g.publish(pauseTopic, p); return nil }))
 	}
 }
 
-func (g *Guard) pauseRelayed(p relayedPause) {
+func (g *Guard) pauseRelayed(message []byte) error {
+	var p relayedPause
+	if err := json.Unmarshal(message, &p); err != nil {
+		return err
+	}
 	longest := g.config.MaxPause
 	if p.Exhausted {
 		longest = longestExhausted
@@ -273,4 +277,5 @@ func (g *Guard) pauseRelayed(p relayedPause) {
 	if p.Scope.valid() && p.For > 0 && max(len(p.Key), len(p.Endpoint), len(p.Account)) <= maxNameLen {
 		g.limiter.Pause(admit.Scope(p.Scope), p.Key, p.Endpoint, p.Account, min(p.For, longest), p.Exhausted, p.Unavailable)
 	}
+	return nil
 }

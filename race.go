@@ -67,7 +67,7 @@ func (r *race) join(ctx context.Context) *execution {
 	}) {
 		return nil
 	}
-	r.x.hedges, x.trace = r.x.hedges+1, nil // see tracedHedge
+	r.x.hedges, x.endTrace = r.x.hedges+1, nil // which is the first attempt's
 	return &x
 }
 

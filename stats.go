@@ -242,10 +242,10 @@ func (g *Guard) Stats() Stats {
 	for level, n := range snap.Waiting {
 		s.Waiting[priorityAt(level)] = n
 	}
-	limits := maps.Collect(settings.limits())
+	limits := settings.byName()
 	for _, l := range snap.Limits {
 		if limit, ok := limits[l.Name]; ok { // unless an Update has just added it
-			s.Limits = append(s.Limits, g.limitStats(limit, &l))
+			s.Limits = append(s.Limits, g.limitStats(*limit, &l))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(snap.Bounds)) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/callback"
 )
 
@@ -38,12 +37,6 @@ type Step struct {
 	Limit  string
 }
 
-// A tracing is the state of a call whose guard has a Tracer.
-type tracing struct {
-	wait admit.Wait // yet to be told
-	end  func(Reason)
-}
-
 func (x *execution) step() Step {
 	return Step{Guard: x.guard.config.Name, Call: x.call, Attempt: x.attempts() + 1}
 }
@@ -59,9 +52,9 @@ func (x *execution) tellTracer(method func()) {
 
 // traceWait tells of the latest wait, if there was one. X must not hold a slot that a Goexit would leak.
 func (x *execution) traceWait() {
-	if wait := x.trace.wait; wait.For > 0 {
+	if wait := x.request.Wait; wait != nil {
 		tracer, ctx, step := x.guard.config.Tracer, x.ctx, x.step()
-		step.Waited, step.Limit, x.trace.wait = wait.For, wait.Limit, admit.Wait{}
+		step.Waited, step.Limit, x.request.Wait = wait.For, wait.Limit, nil
 		x.tellTracer(func() { tracer.Waited(ctx, step) })
 	}
 }
@@ -83,7 +76,7 @@ func (x *execution) traceAttempt(ctx context.Context, hedge bool) context.Contex
 	})
 	select {
 	case b := <-result:
-		x.trace.end = b.end
+		x.endTrace = b.end
 		return cmp.Or(b.ctx, ctx)
 	default:
 		return ctx
@@ -92,17 +85,21 @@ func (x *execution) traceAttempt(ctx context.Context, hedge bool) context.Contex
 
 // traceEnd ends the traced attempt, unless that is done.
 func (x *execution) traceEnd(reason Reason) {
-	if end := x.trace.end; end != nil {
-		x.trace.end = nil
-		x.tellTracer(func() { end(reason) })
+	if x.endTrace != nil {
+		x.tellEnd(reason)
 	}
+}
+
+func (x *execution) tellEnd(reason Reason) {
+	end := x.endTrace
+	x.endTrace = nil
+	x.tellTracer(func() { end(reason) })
 }
 
 // tracedHedge returns fn as a hedge that has x's permit. It is traced on the hedge's own
 // goroutine, since the race may give the permit to the other attempt.
 func tracedHedge[T any](x execution, fn func(context.Context) (T, error)) func(context.Context) (T, error) {
 	return func(ctx context.Context) (T, error) {
-		x.trace = new(tracing)
 		reason := ReasonFailed
 		defer func() { x.traceEnd(reason) }()
 		value, err := fn(x.traceAttempt(ctx, true))

@@ -204,9 +204,7 @@ func (x *execution) fail(err error) *failure {
 		v = verdictOn(err, x.guard.config.Classify)
 	}
 	f := x.settle(err, v)
-	if x.trace != nil {
-		x.traceEnd(f.Reason)
-	}
+	x.traceEnd(f.Reason)
 	x.announce(x.permit.Key(), f.Error, &f.outcome, f.effects)
 	return f
 }

@@ -156,7 +156,7 @@ func (s *schedule) offer(l lane, position string) *node {
 
 func (s *schedule) setHead(n *node, position string) {
 	n.head = position
-	s.agesOf(n).Set(&n.inByAge, n, position)
+	s.agesOf(n).Put(&n.inByAge, n, position)
 	s.retag(n)
 }
 
@@ -309,7 +309,7 @@ func (s *schedule) hold(b branch, until time.Time) {
 	}
 	if n := s.node(b); !n.inHeld.Queued() || until.After(n.until) {
 		n.until = until
-		s.held.Set(&n.inHeld, n, until.Sub(s.epoch))
+		s.held.Put(&n.inHeld, n, until.Sub(s.epoch))
 		s.reorder(n)
 	}
 }
@@ -336,7 +336,7 @@ func (s *schedule) reorder(n *node) {
 	for ; n.parent != nil; n = n.parent {
 		switch held := n.inHeld.Queued(); {
 		case !held && (n.head != "" || n.open.Len() > 0):
-			n.parent.open.Set(&n.inOpen, n, n.rank())
+			n.parent.open.Put(&n.inOpen, n, n.rank())
 		case !held && n.children == 0:
 			s.detach(n)
 			delete(s.nodes, n.branch)

@@ -119,7 +119,7 @@ func (t *turns) removeLane(a *account) {
 	t.lanes--
 	if a.lanes--; a.lanes == 0 {
 		t.forgetIdle(0)
-		t.idle.Set(&a.inIdle, a, a.tag)
+		t.idle.Put(&a.inIdle, a, a.tag)
 	}
 }
 
@@ -142,7 +142,7 @@ func (t *turns) charge(call sluice.Call, cost float64, earned standing) {
 		t.furthest = booking{call, cost, a.tag}
 	}
 	if a.lanes == 0 {
-		t.idle.Set(&a.inIdle, a, a.tag)
+		t.idle.Put(&a.inIdle, a, a.tag)
 	}
 	t.forgetIdle(t.clock + t.cheapest)
 }

@@ -44,7 +44,9 @@ func (l *Limiter) Acquire(ctx context.Context, r *Request, why *Refusal) (_ Perm
 	l.mu.Unlock()
 	t := l.wait(ctx, r)
 	*why, r.waited = t.refusal, r.waited+max(0, t.permit.mono-t.since)
-	why.Wait = t.wait
+	if t.wait.For > 0 {
+		r.Wait = &t.wait
+	}
 	return t.permit, why.Cause == None
 }
 

@@ -93,9 +93,9 @@ func (bs *breakers) refusal(now meter.Now, r *Request) Refusal {
 	_, own := account.state(now)
 	switch {
 	case wait > 0 && min(endpoint.trusted, endpoint.earlyProbes) <= 0:
-		return Refusal{Cause: BreakerOpen, Scope: ScopeEndpoint, RetryAfter: max(wait, own), culprit: culprit{bound: boundBreaker}}
+		return Refusal{Cause: BreakerOpen, Scope: ScopeEndpoint, RetryAfter: max(wait, own), culprit: boundBreaker}
 	case wait > 0 && account.failures() >= endpoint.trusted, own > 0:
-		return Refusal{Cause: BreakerOpen, Scope: ScopeCall, RetryAfter: max(wait, own), culprit: culprit{bound: boundBreaker}}
+		return Refusal{Cause: BreakerOpen, Scope: ScopeCall, RetryAfter: max(wait, own), culprit: boundBreaker}
 	}
 	return Refusal{}
 }

@@ -48,7 +48,7 @@ func (b *budgetGate) Charge(now meter.Now, cost int64, serial uint64) {
 }
 
 func (b *budgetGate) refusal(now meter.Now) Refusal { return b.scope.refusal(now) }
-func (b *budgetGate) culprit() culprit              { return b.scope.culprit() }
+func (b *budgetGate) culprit() *culprit             { return b.scope.culprit() }
 
 // budgetIn returns the scope's budget in one unit, making it if need be.
 func (g *scopeGate) budgetIn(unit meter.Unit) *budgetGate {

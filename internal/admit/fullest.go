@@ -6,11 +6,13 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/nocompare"
 )
 
 // fullest names the subjects that have spent most of a day or month. Gates have no names, so a
 // subject is known here from its first call since the start.
 type fullest [8]struct {
+	_                 nocompare.Marker
 	gate              *quotaGate
 	endpoint, account string
 	used              float64       // the fraction, as of its latest call

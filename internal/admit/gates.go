@@ -19,7 +19,7 @@ type gate interface {
 	// refusal is given to a call that cannot wait for the gate. Its RetryAfter
 	// serves when the gate cannot tell the time.
 	refusal(now meter.Now) Refusal
-	culprit() culprit
+	culprit() *culprit
 }
 
 // slots counts the attempts in flight, for MaxInFlight or an adaptive limit. It is a gate only if they are bounded.
@@ -57,14 +57,14 @@ func (*slots) await(meter.Now, int64, time.Duration) {}
 func (*slots) Charge(meter.Now, int64, uint64)       {} // chargeLocked counts, gate or no gate
 
 func (s *slots) refusal(meter.Now) Refusal {
-	return Refusal{Cause: NoSlot, Scope: ScopeApp, Limit: s.culprit().bound, RetryAfter: guessedWait}
+	return Refusal{Cause: NoSlot, Scope: ScopeApp, Limit: s.culprit().name, RetryAfter: guessedWait}
 }
 
-func (s *slots) culprit() culprit {
+func (s *slots) culprit() *culprit {
 	if s.adaptive != nil {
-		return culprit{bound: "Adaptive"}
+		return boundAdaptive
 	}
-	return culprit{bound: "MaxInFlight"}
+	return boundInFlight
 }
 
 // fleetGate holds every call until the fleet has made room for this instance.
@@ -80,7 +80,7 @@ func (*fleetGate) await(meter.Now, int64, time.Duration) {}
 func (*fleetGate) Charge(meter.Now, int64, uint64)       {}
 
 func (g *fleetGate) refusal(meter.Now) Refusal {
-	return Refusal{Cause: Limited, Scope: ScopeApp, Limit: g.culprit().bound, RetryAfter: g.view.Settle()}
+	return Refusal{Cause: Limited, Scope: ScopeApp, Limit: g.culprit().name, RetryAfter: g.view.Settle()}
 }
 
-func (*fleetGate) culprit() culprit { return culprit{bound: "Settle"} }
+func (*fleetGate) culprit() *culprit { return boundSettle }

@@ -42,7 +42,7 @@ func (h *halts) left(now meter.Now, id scopeID) time.Duration {
 func (h *halts) refusal(now meter.Now, r *Request) (why Refusal) {
 	for s := range ScopeApp {
 		if left := h.left(now, idOf(s, "", r.Endpoint, r.Account)); left > 0 && left >= why.RetryAfter {
-			why = Refusal{Cause: Halted, Scope: s, RetryAfter: left, culprit: culprit{bound: boundPause}}
+			why = Refusal{Cause: Halted, Scope: s, RetryAfter: left, culprit: boundPause}
 		}
 	}
 	if why.RetryAfter == meter.Never {

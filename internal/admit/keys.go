@@ -42,8 +42,8 @@ func (l *Limiter) arrangeKeysLocked(plans []KeyPlan) {
 		}
 		k.index, k.background = i, p.Background
 		k.limits = slices.DeleteFunc(slices.Clone(limits), func(m *limit) bool { return m.name.Key != "" && m.name.Key != p.Name })
-		slices.SortStableFunc(k.limits, func(a, b *limit) int {
-			return cmp.Or(cmp.Compare(a.level(), b.level()), cmp.Compare(a.breadth(), b.breadth()))
+		slices.SortFunc(k.limits, func(a, b *limit) int {
+			return cmp.Or(cmp.Compare(a.level(), b.level()), cmp.Compare(a.breadth(), b.breadth()), slices.Index(limits, a)-slices.Index(limits, b))
 		})
 		keys[i] = k
 	}

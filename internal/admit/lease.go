@@ -269,4 +269,4 @@ func (e *lease) refusal(meter.Now) Refusal {
 	return Refusal{Cause: StoreFailed, Limit: e.limit.name.Limit, RetryAfter: retryWriteIn, Err: cmp.Or(e.limit.records.book.err, errSlowStore), culprit: e.culprit()}
 }
 
-func (*lease) culprit() culprit { return culprit{bound: boundStore} }
+func (*lease) culprit() *culprit { return boundStore }

@@ -54,9 +54,9 @@ func (b *leaseBook) done(w write) bool { return w <= b.written }
 
 func (b *leaseBook) ailing() bool { return b.stalled || b.err != nil }
 
-// load reads the records of new limits. A short limit can do without, so for one of
+// load reads the records of the limits that are not yet known. A short limit can do without, so for one of
 // those a store that fails or hangs is only reported. It takes no lock.
-func (b *leaseBook) load(plans []LimitPlan) (map[ledger.Name]map[uint64]ledger.Record, error) {
+func (b *leaseBook) load(plans []LimitPlan, known map[ledger.Name]*limit) (map[ledger.Name]map[uint64]ledger.Record, error) {
 	saved := map[ledger.Name]map[uint64]ledger.Record{}
 	if b.ledger == nil {
 		return saved, nil
@@ -69,6 +69,8 @@ func (b *leaseBook) load(plans []LimitPlan) (map[ledger.Name]map[uint64]ledger.R
 			return err
 		}
 		switch {
+		case known[p.Name] != nil:
+			continue
 		case long(p.Quota):
 			if err := read(); err != nil {
 				return nil, err

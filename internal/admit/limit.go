@@ -40,6 +40,7 @@ type limit struct {
 	records  *records // nil without a ledger
 	usage    usage
 	pressure pressure
+	culprit  culprit
 	fullest  *fullest // nil unless it has a day or month for each subject
 
 	// These are for a limit that is shared by message.
@@ -232,4 +233,4 @@ func (g *quotaGate) refusal(meter.Now) Refusal {
 	return Refusal{Cause: Limited, Scope: g.limit.scope(), Limit: g.limit.name.Limit}
 }
 
-func (g *quotaGate) culprit() culprit { return culprit{limit: g.limit} }
+func (g *quotaGate) culprit() *culprit { return &g.limit.culprit }

@@ -60,11 +60,11 @@ func TestFinishAmendsTheChargeAndWakesTheLine(t *testing.T) {
 		first, _ := ask(t, l, 900, 0)
 		time.AfterFunc(time.Second, func() { first(50) })
 		second, why := ask(t, l, 900, time.Hour)
-		require.Equal(t, Refusal{Wait: Wait{time.Second, "tokens"}}, why)
+		require.Zero(t, why)
 		assert.Equal(t, time.Second, time.Since(began))
 		second(1000)
 		_, why = ask(t, l, 0, 0)
-		assert.Equal(t, Refusal{Cause: Limited, Scope: ScopeApp, Limit: "tokens", RetryAfter: time.Minute, culprit: culprit{limit: l.meters.limits[1]}}, why, "a debt holds up even a free call")
+		assert.Equal(t, Refusal{Cause: Limited, Scope: ScopeApp, Limit: "tokens", RetryAfter: time.Minute, culprit: &l.meters.limits[1].culprit}, why, "a debt holds up even a free call")
 		assert.Zero(t, l.Snapshot().InFlight)
 	})
 }

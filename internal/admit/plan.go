@@ -39,7 +39,7 @@ func (l *Limiter) Apply(p Plan) error {
 	for _, m := range l.meters.limits { // only Apply writes the slice, so this needs no lock
 		known[m.name] = m
 	}
-	saved, err := l.leases.load(slices.DeleteFunc(slices.Clone(p.Limits), func(lp LimitPlan) bool { return known[lp.Name] != nil }))
+	saved, err := l.leases.load(p.Limits, known)
 	if err != nil {
 		return err
 	}
@@ -80,8 +80,10 @@ func (l *Limiter) Apply(p Plan) error {
 // configure sets all but m's rule and gates. Next is the serial of the next permit.
 func (m *limit) configure(p LimitPlan, ms *meters, next uint64) {
 	m.name, m.quota, m.unit, m.byAccount, m.byEndpoint = p.Name, p.Quota, p.Unit, p.ByAccount, p.ByEndpoint
+	m.culprit = culprit{m.name.Limit, &m.pressure}
 	m.quota.Narrow, m.removed = len(p.Endpoints) > 0, false
-	if endpoints := slices.Sorted(slices.Values(p.Endpoints)); !slices.Equal(endpoints, m.endpoints) {
+	endpoints := append([]string(nil), p.Endpoints...)
+	if slices.Sort(endpoints); !slices.Equal(endpoints, m.endpoints) {
 		m.endpoints, m.unchangedFrom = endpoints, next
 	}
 	if ms.leases.ledger != nil && m.quota.Kind != meter.Concurrent {

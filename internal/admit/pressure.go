@@ -8,26 +8,24 @@ import (
 	"github.com/sluice/sluice/internal/recent"
 )
 
-// A culprit is what a wait or refusal is put down to: a limit, or else the bound of that name.
+// A culprit is what a wait or refusal is put down to: a limit or a bound.
 type culprit struct {
-	limit *limit
-	bound string
+	name string
+	// pressure is nil for a bound, which all limiters share.
+	pressure *pressure
 }
 
-// These are the bounds that no Refusal.Limit names.
-const (
-	boundBreaker = "Breaker"
-	boundPause   = "Pause"
-	boundStore   = "Store"
-	boundOutage  = "outage"
+var (
+	boundInFlight = &culprit{name: "MaxInFlight"}
+	boundAdaptive = &culprit{name: "Adaptive"}
+	boundSettle   = &culprit{name: "Settle"}
+	boundProvider = &culprit{name: providerLimit}
+	// No Refusal.Limit names these.
+	boundBreaker = &culprit{name: "Breaker"}
+	boundPause   = &culprit{name: "Pause"}
+	boundStore   = &culprit{name: "Store"}
+	boundOutage  = &culprit{name: "outage"}
 )
-
-func (c culprit) name() string {
-	if c.limit != nil {
-		return c.limit.name.Limit
-	}
-	return c.bound
-}
 
 // A pressure records who spends one limit or bound, and who is held up by it.
 type pressure struct {
@@ -57,25 +55,33 @@ func micros(since, now time.Duration) uint64 {
 	return uint64(max(0, min(now-since, recent.Span(now))) / time.Microsecond)
 }
 
-func (s *statistics) pressureOf(c culprit) *pressure {
-	if c.limit != nil {
-		return &c.limit.pressure
+func (s *statistics) pressureOf(c *culprit) *pressure {
+	if c.pressure != nil {
+		return c.pressure
 	}
-	p := s.bounds[c.bound]
+	return s.bound(c.name)
+}
+
+func (s *statistics) bound(name string) *pressure {
+	p := s.bounds[name]
 	if p == nil {
 		p = new(pressure)
-		s.bounds[c.bound] = p
+		s.bounds[name] = p
 	}
 	return p
 }
 
 func (s *statistics) countRefusal(now time.Duration, r *Request, why *Refusal) {
-	c := why.culprit
-	if c == (culprit{}) && why.Cause != TooCostly {
-		c.bound = why.Limit
+	var p *pressure
+	switch {
+	case r.Kept, why.Cause == TooCostly:
+	case why.culprit != nil:
+		p = s.pressureOf(why.culprit)
+	case why.Limit != "":
+		p = s.bound(why.Limit)
 	}
-	if c != (culprit{}) && !r.Kept {
-		st := s.pressureOf(c).strained()
+	if p != nil {
+		st := p.strained()
 		st.refusals[r.Priority].Add(now, 1)
 		st.refused.Add(now, r.Endpoint, r.Account, 1)
 	}
@@ -89,7 +95,7 @@ func (l *Limiter) CountRefusal(r *Request, bound string) {
 }
 
 // culprit returns what has held t up, of late or all along, and how long its gate has had waiters.
-func (t *ticket) culprit(now time.Duration, lately bool) (_ culprit, wanted time.Duration) {
+func (t *ticket) culprit(now time.Duration, lately bool) (_ *culprit, wanted time.Duration) {
 	g, wanted := t.Blame(now, lately)
 	if g == nil {
 		g = t.suspect
@@ -110,7 +116,7 @@ func (t *ticket) countWait(now time.Duration, admitted bool) {
 	st.waiting[t.request.Priority].Add(now, micros(t.since, now))
 
 	mostly, _ := t.culprit(now, false)
-	if t.wait = (Wait{waited, mostly.name()}); admitted {
+	if t.wait = (Wait{waited, mostly.name}); admitted {
 		s.Waits++
 		s.Waited += waited
 		s.pressureOf(mostly).waited += waited

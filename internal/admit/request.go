@@ -9,7 +9,7 @@ import (
 // Critical is the highest priority.
 const Critical = 2
 
-// A Request asks for one permit. Acquire changes only its waited.
+// A Request asks for one permit. Acquire changes only its Wait and waited.
 type Request struct {
 	Endpoint, Account string
 	Cost              meter.Cost
@@ -24,6 +24,8 @@ type Request struct {
 	// Kept says that the caller keeps the work if it is refused, so that nothing is lost.
 	Kept   bool
 	Handle *Handle
+	// Wait is set if the call has been in the line. Its reader clears it.
+	Wait *Wait
 
 	// hasty says that the call has no time to wait for a record that it can do without.
 	hasty bool
@@ -76,10 +78,8 @@ type Refusal struct {
 	Limit      string
 	RetryAfter time.Duration
 	Err        error
-	// Wait is set by Acquire for a call that has been in the line, even if it has a permit.
-	Wait Wait
-	// culprit is zero for the bound that Limit names.
-	culprit culprit
+	// culprit is nil for the bound that Limit names.
+	culprit *culprit
 }
 
 // A Wait is a stay in the line, and the limit or bound that caused most of it.

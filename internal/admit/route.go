@@ -3,7 +3,6 @@ package admit
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/line"
@@ -95,7 +94,7 @@ func (l *Limiter) vetLocked(now meter.Now, m *limit, r *Request) bool {
 	// If only open estimates are in the way, the call waits to see what they come to.
 	if reset, exhausted := g.Exhausted(now, max(cost, 1)-g.openUnits, r.Priority == Critical); exhausted && !g.expectsGift(r.Priority) {
 		l.holdsUpLocked(now, g, rt.key, r, true)
-		return rt.refuse(Refusal{Cause: Exhausted, Scope: m.scope(), Limit: m.name.Limit, RetryAfter: g.exhaustedFor(reset - now.Mono), culprit: culprit{limit: m}})
+		return rt.refuse(Refusal{Cause: Exhausted, Scope: m.scope(), Limit: m.name.Limit, RetryAfter: g.exhaustedFor(reset - now.Mono), culprit: &m.culprit})
 	}
 	switch lease := g.leaseToAwait(now, cost, r.hasty); {
 	case lease == nil:
@@ -140,11 +139,10 @@ func (l *Limiter) Oversize(r *Request) (cause Cause) {
 
 // insert puts s ahead of the other steps of its level.
 func (rt *route) insert(s line.Step) {
-	at := 0
-	for at < len(rt.steps) && rt.steps[at].Gate.Level() < s.Gate.Level() {
-		at++
+	rt.steps = append(rt.steps, s)
+	for i := len(rt.steps) - 1; i > 0 && rt.steps[i-1].Gate.Level() >= s.Gate.Level(); i-- {
+		rt.steps[i-1], rt.steps[i] = s, rt.steps[i-1]
 	}
-	rt.steps = slices.Insert(rt.steps, at, s)
 }
 
 // addLearnedLocked adds the gates of r's scopes, and asks its breakers.

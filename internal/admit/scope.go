@@ -100,11 +100,11 @@ func (g *scopeGate) refusal(now meter.Now) Refusal {
 	return r
 }
 
-func (g *scopeGate) culprit() culprit {
+func (g *scopeGate) culprit() *culprit {
 	if g.unavailable {
-		return culprit{bound: boundOutage}
+		return boundOutage
 	}
-	return culprit{bound: providerLimit}
+	return boundProvider
 }
 
 // shut returns the refusal of a call that the scope turns away outright, if it does.
@@ -113,7 +113,7 @@ func (g *scopeGate) shut(now meter.Now, attempt bool) Refusal {
 		return Refusal{Cause: Exhausted, Scope: g.id.Scope, Limit: providerLimit, RetryAfter: g.exhaustedUntil - now.Mono}
 	}
 	if _, wait := g.throttles.State(now.Mono); wait > 0 && attempt {
-		return Refusal{Cause: BreakerOpen, Scope: g.id.Scope, RetryAfter: max(wait, g.pausedUntil-now.Mono), culprit: culprit{bound: boundBreaker}}
+		return Refusal{Cause: BreakerOpen, Scope: g.id.Scope, RetryAfter: max(wait, g.pausedUntil-now.Mono), culprit: boundBreaker}
 	}
 	return Refusal{}
 }

@@ -103,7 +103,7 @@ func (m *limit) newGate(now meter.Now, subject uint64, own meter.Own) *quotaGate
 		m.sole = g
 	} else {
 		s.gates[subject] = g
-		s.byIdle.Set(&g.slot, g, now.Mono)
+		s.byIdle.Put(&g.slot, g, now.Mono)
 	}
 	return g
 }
@@ -117,7 +117,7 @@ func (ms *meters) makeRoom(now meter.Now, m *limit) bool {
 	if full() && s.orderedBy != m.rule { // a faster rule frees gates sooner
 		s.orderedBy = m.rule
 		for _, g := range s.gates {
-			s.byIdle.Set(&g.slot, g, now.Mono)
+			s.byIdle.Put(&g.slot, g, now.Mono)
 		}
 	}
 	for looked := 0; len(s.gates) > 0; looked++ {
@@ -126,7 +126,7 @@ func (ms *meters) makeRoom(now meter.Now, m *limit) bool {
 			break
 		}
 		if at = ms.idleAt(now, g); at > now.Mono {
-			s.byIdle.Set(&g.slot, g, at)
+			s.byIdle.Put(&g.slot, g, at)
 			continue
 		}
 		s.byIdle.Remove(&g.slot)

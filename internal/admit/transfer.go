@@ -78,7 +78,7 @@ func (t *Transfer) Acquire(ctx context.Context, r *Request, why *Refusal) (_ Per
 	again := *r
 	again.Repeat, again.Retry, again.repays = true, false, t
 	p, ok = l.Acquire(ctx, &again, why)
-	r.waited = again.waited
+	r.waited, r.Wait = again.waited, again.Wait
 
 	l.lock()
 	defer l.mu.Unlock()

@@ -148,7 +148,7 @@ func (x *exchange) pursueAll(now meter.Now) {
 }
 
 func (x *exchange) schedule(now meter.Now, w *want, at time.Duration) {
-	x.wants.Set(&w.slot, w, at)
+	x.wants.Put(&w.slot, w, at)
 	x.wakeBy(now, at)
 }
 
@@ -194,7 +194,7 @@ func (l *Limiter) pursueLocked(now meter.Now, w *want) {
 		g.trade.want = nil
 		return
 	}
-	x.wants.Set(&w.slot, w, max(now.Mono+pursuitGap, min(next, now.Mono+keepWant/2)))
+	x.wants.Put(&w.slot, w, max(now.Mono+pursuitGap, min(next, now.Mono+keepWant/2)))
 }
 
 // noteSilence stops waiting for the answers that are overdue.
@@ -234,7 +234,7 @@ func (w *want) contactsFor(now meter.Now, live []*peer.Peer, urgency int) (ready
 		}
 	}
 	w.urgency = urgency
-	slices.SortStableFunc(ready, func(a, b *contact) int { return cmp.Compare(a.notBefore, b.notBefore) })
+	slices.SortFunc(ready, func(a, b *contact) int { return cmp.Compare(a.notBefore, b.notBefore) })
 	return ready, next
 }
 

@@ -3,11 +3,12 @@ package hedge
 
 import (
 	"math"
-	"slices"
 	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/sluice/sluice/internal/durations"
 )
 
 const (
@@ -67,7 +68,7 @@ func (p *Policy) Answered(endpoint string, took time.Duration) {
 	if h.replies++; h.replies%renewEvery == 0 {
 		sorted := h.took
 		n := min(h.replies, remembered)
-		slices.Sort(sorted[:n])
+		durations.Sort(sorted[:n])
 		at := sorted[int(math.Ceil(p.percentile*float64(n)))-1]
 		h.delay = at + at/10 // or replies that are all alike would be hedged just as they come
 	}

@@ -36,8 +36,8 @@ func (h *Heap[K, T]) All(yield func(T) bool) {
 	}
 }
 
-// Set adds item, or moves it if its slot is already queued.
-func (h *Heap[K, T]) Set(slot *Slot, item T, key K) {
+// Put adds item, or moves it if its slot is already queued.
+func (h *Heap[K, T]) Put(slot *Slot, item T, key K) {
 	if !slot.Queued() {
 		h.entries = append(h.entries, entry[K, T]{})
 		slot.position = len(h.entries)

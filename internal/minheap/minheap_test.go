@@ -21,7 +21,7 @@ func TestAgreesWithAMap(t *testing.T) {
 			delete(keys, item)
 		} else {
 			keys[item] = dice.IntN(100)
-			h.Set(&slots[item], item, keys[item])
+			h.Put(&slots[item], item, keys[item])
 		}
 		_, queued := keys[item]
 		require.Equal(t, queued, slots[item].Queued())

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/sluice/sluice/internal/nocompare"
 	"github.com/sluice/sluice/internal/top"
 )
 
@@ -85,6 +86,7 @@ func largest(sums map[string]uint64) (parts []Part) {
 // leaders finds the names that have the most, by the Space-Saving method. It is exact up to
 // eight names. Beyond that it keeps any name that has over an eighth of the total.
 type leaders [8]struct {
+	_    nocompare.Marker
 	name string
 	// Of units, inherited came with the place, from the names that held it before.
 	units, inherited uint64

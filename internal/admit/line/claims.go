@@ -95,7 +95,7 @@ func (l *Line) claim(n *node, w *Waiter, route []Step, stop Stop) {
 	}
 	w.metSlot = w.metSlot || route[stop.index].Slot
 	n.due = stop.due
-	l.sleepers.Set(&n.inSleepers, n, stop.due)
+	l.sleepers.Put(&n.inSleepers, n, stop.due)
 }
 
 func (l *Line) follow(n *node, q *queue) {
@@ -109,7 +109,7 @@ func (l *Line) follow(n *node, q *queue) {
 	}
 	list := q.waitlists[i]
 	n.follows, list.asleep = list, true
-	list.awake.Set(&n.inWaitlist, n, n.first.Rank())
+	list.awake.Put(&n.inWaitlist, n, n.first.Rank())
 	l.refresh(list)
 }
 

@@ -67,11 +67,11 @@ func (r *rota) join(name string) *account {
 func (r *rota) recount(a *account, change int64) {
 	if a.waiters += change; a.waiters > 0 {
 		const arrivalBits = 36 // of equals, the one with the newest waiter is shed
-		r.waiting.Set(&a.slot, a, -(a.waiters<<arrivalBits | a.newest.arrival&(1<<arrivalBits-1)))
+		r.waiting.Put(&a.slot, a, -(a.waiters<<arrivalBits | a.newest.arrival&(1<<arrivalBits-1)))
 		return
 	}
 	r.waiting.Remove(&a.slot)
-	r.resting.Set(&a.slot, a, a.taken)
+	r.resting.Put(&a.slot, a, a.taken)
 	for r.resting.Len() > 0 {
 		first, ends := r.resting.Min()
 		if ends > r.now && r.resting.Len() <= maxResting {
@@ -100,7 +100,7 @@ func (r *rota) book(w *Waiter) {
 func (r *rota) giveUp(w *Waiter) {
 	if w.turn >= r.now {
 		b := &booking{cost: w.TurnCost}
-		w.account.unused.Set(&b.slot, b, w.turn)
+		w.account.unused.Put(&b.slot, b, w.turn)
 	}
 }
 

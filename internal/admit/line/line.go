@@ -190,7 +190,7 @@ func (l *Line) Add(now time.Duration, w *Waiter, path Path, route []Step, bottle
 	*newest = w
 	w.lane, w.bottleneck = l.laneFor(path), l.queueAt(bottleneck)
 	l.count(w, 1)
-	w.lane.waiters.Set(&w.slot, w, w.Seniority())
+	w.lane.waiters.Put(&w.slot, w, w.Seniority())
 	l.refresh(w.lane)
 }
 

@@ -122,7 +122,7 @@ func (l *Line) offer(n *node) {
 	if n.first == nil || n.asleep {
 		n.parent.awake.Remove(&n.inParent)
 	} else {
-		n.parent.awake.Set(&n.inParent, n, n.first.Rank())
+		n.parent.awake.Put(&n.inParent, n, n.first.Rank())
 	}
 	l.refresh(n.parent)
 }

@@ -63,11 +63,10 @@ func (p *Purse) Add(loan Loan) bool {
 	if len(p.loans) == maxLoans {
 		return false
 	}
-	i := len(p.loans)
-	for i > 0 && p.loans[i-1].From > loan.From {
-		i--
+	p.loans = append(p.loans, loan)
+	for i := len(p.loans) - 1; i > 0 && p.loans[i-1].From > loan.From; i-- {
+		p.loans[i-1], p.loans[i] = loan, p.loans[i-1]
 	}
-	p.loans = slices.Insert(p.loans, i, loan)
 	return true
 }
 

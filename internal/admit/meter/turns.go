@@ -3,6 +3,8 @@ package meter
 import (
 	"slices"
 	"time"
+
+	"github.com/sluice/sluice/internal/durations"
 )
 
 // turns is a grid on the wall clock, for a fleet too large to give each instance
@@ -47,7 +49,7 @@ func turnsFor(q Quota, m Member, linked []Quota) turns {
 			slots = append(slots, slot)
 		}
 	}
-	slices.Sort(slots)
+	durations.Sort(slots)
 
 	// A slot of each grid is made of parts of the finest.
 	finest, parts, ownParts := slots[0], int64(1), int64(1)

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/sluice/sluice/internal/durations"
 )
 
 const (
@@ -53,7 +55,7 @@ func (p *Peer) Hold() time.Duration {
 		return firstHold
 	}
 	trips := slices.Clone(p.trips)
-	slices.Sort(trips)
+	durations.Sort(trips)
 	return min(2*trips[(len(trips)-1)/2]+holdMargin, MaxHold)
 }
 

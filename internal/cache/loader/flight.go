@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/cache/table"
+	"github.com/sluice/sluice/internal/nocompare"
 )
 
 // A Flight is the load of one key, shared by its readers. The loader's lock
@@ -30,6 +31,7 @@ type Flight[K, G comparable, V any] struct {
 
 // A Result is how the load of a key ended.
 type Result[K comparable, V any] struct {
+	_     nocompare.Marker
 	Entry *table.Entry[K, V]
 	Err   error
 	// Drop says that the table must hold nothing for the key.

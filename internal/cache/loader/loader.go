@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/cache/table"
 	"github.com/sluice/sluice/internal/callback"
 	"github.com/sluice/sluice/internal/minheap"
+	"github.com/sluice/sluice/internal/nocompare"
 	"github.com/sluice/sluice/internal/recent"
 )
 
@@ -95,6 +96,7 @@ func New[K, G comparable, V any](c Config[K, G, V]) *Loader[K, G, V] {
 // A Load says how a key is loaded: in which group, and what it adds to the estimate of
 // its batch. Units is nil for nothing, and never changes.
 type Load[G comparable] struct {
+	_     nocompare.Marker
 	Group G
 	Units *meter.Cost
 }

@@ -92,7 +92,7 @@ func (l *Loader[K, G, V]) requeueLocked(t *task[K, G, V]) {
 	if t.due() == never || l.flights[t.key] != nil {
 		g.tasks.Remove(&t.slot)
 	} else {
-		g.tasks.Set(&t.slot, t, t.due())
+		g.tasks.Put(&t.slot, t, t.due())
 	}
 	l.enterLocked(g)
 	if t.due() == never {
@@ -109,7 +109,7 @@ func (l *Loader[K, G, V]) enterLocked(g *group[K, G, V]) {
 		return
 	}
 	_, due := g.tasks.Min()
-	l.agenda.Set(&g.inAgenda, g, max(due, g.heldUntil))
+	l.agenda.Put(&g.inAgenda, g, max(due, g.heldUntil))
 }
 
 // planLocked starts the refreshes that are due, and sets the timer for the next.

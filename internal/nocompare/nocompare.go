@@ -1,0 +1,6 @@
+// Package nocompare keeps code for == out of the binary. The compiler makes that for every struct
+// which could be compared, and for each that holds it, whether or not any is.
+package nocompare
+
+// A Marker, as the first field of a struct, takes no room and forbids ==.
+type Marker [0]func()
