@@ -48,7 +48,7 @@
 //
 // # Running it
 //
-// [Guard.Stats], [Config.OnEvent] and [Config.Logger] show why calls wait.
+// [Guard.Stats], [Config.OnEvent], [Config.Logger] and [Config.Tracer] show why calls wait.
 // [Guard.Update] changes the limits while they do. A [Store] keeps what the limits
 // have spent, and cached values, across restarts.
 //
@@ -58,7 +58,7 @@
 //   - queue keeps writes until they can be sent, through outages and crashes.
 //   - boltstore is a Store in one local file.
 //   - sluicedns discovers the fleet from DNS.
-//   - status serves a page that names the limit that binds.
+//   - status serves a page that says what holds calls up, and who is behind it.
 //   - planner works out the quota that a workload needs.
-//   - contrib/gossip, contrib/grpc and contrib/prometheus are modules of their own.
+//   - contrib/gossip, contrib/grpc, contrib/otel and contrib/prometheus are modules of their own.
 package sluice

@@ -242,7 +242,7 @@ func (x *execution) acquire() *Error {
 	} else if barred := x.acquireWithin(&why); barred != nil {
 		return barred
 	}
-	if g.config.Tracer != nil && !(x.holding && x.request.Attempt) { // an attempt tells of its wait as it begins
+	if g.config.Tracer != nil && (!x.holding || !x.request.Attempt) { // an attempt tells of its wait as it begins
 		x.traceWait()
 	}
 	if x.holding {

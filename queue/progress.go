@@ -125,7 +125,10 @@ func (p *progress) count(account string, by int) {
 // takeCensus counts by account the jobs that were there at the start, which would make opening slow.
 // If the Store fails it gives up until the next Run.
 func (b *backlog) takeCensus(ctx context.Context) {
-	for ctx.Err() == nil && !b.counted() && b.checkIndex() == nil && b.view(b.countPage) == nil {
+	for ctx.Err() == nil && !b.counted() && b.checkIndex() == nil {
+		if b.view(b.countPage) != nil {
+			return
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ package status
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -15,18 +16,15 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestBrowserShowsMarkupAsText(t *testing.T) {
+// browse returns the document that Chromium makes of h's root.
+func browse(t *testing.T, h http.HandlerFunc) string {
 	chromium, err := exec.LookPath("chromium")
 	if err != nil && os.Getenv("CI") == "" {
 		t.Skip("chromium is not installed")
 	}
 	require.NoError(t, err)
 
-	// Without the security policy, so that the escaping alone is on trial.
-	h := troubled(t)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = get(h, "/?paused").Body.WriteTo(w)
-	}))
+	server := httptest.NewServer(h)
 	defer server.Close()
 
 	args := strings.Fields(`--headless --disable-gpu --disable-quic --no-first-run
@@ -39,7 +37,31 @@ func TestBrowserShowsMarkupAsText(t *testing.T) {
 	defer cancel()
 	dom, err := exec.CommandContext(ctx, chromium, append(args, "--user-data-dir="+t.TempDir(), server.URL)...).Output()
 	require.NoError(t, err)
-	require.Contains(t, string(dom), `<td class="name">&lt;script&gt;document.title="ran"&lt;/script&gt;</td>`)
-	require.NotContains(t, string(dom), "<script")
-	require.NotContains(t, string(dom), "<title>ran")
+	return string(dom)
+}
+
+// These serve the page without its security policy, so that the escaping alone is on trial and a frame can measure it.
+
+func TestBrowserShowsMarkupAsText(t *testing.T) {
+	h := troubled(t, markup)
+	dom := browse(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = get(h, "/?paused").Body.WriteTo(w) })
+	require.Contains(t, dom, `<td class="name">&lt;script&gt;document.title="ran"&lt;/script&gt;</td>`)
+	require.NotContains(t, dom, "<script")
+	require.NotContains(t, dom, "<title>ran")
+}
+
+func TestBrowserShowsTheRemedyOnAPhone(t *testing.T) {
+	const phone = `<iframe src="/page" width="390" height="660" onload="
+		const page = this.contentDocument, wide = e => e.scrollWidth > e.clientWidth;
+		document.title = 'sideways ' + [page.documentElement, ...page.querySelectorAll('section')].filter(wide).length +
+			', in sight ' + (page.querySelector('.finding').getBoundingClientRect().bottom < 660)"></iframe>`
+	h := troubled(t, strings.Repeat("W", 1000))
+	dom := browse(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/page" {
+			_, _ = get(h, "/?paused").Body.WriteTo(w)
+		} else {
+			_, _ = io.WriteString(w, phone)
+		}
+	})
+	require.Contains(t, dom, "<title>sideways 0, in sight true</title>")
 }

@@ -26,7 +26,7 @@ func (r *report) quotaFindings(l *limitReport) []finding {
 		problem = fmt.Sprintf("Limit %s is %s used", quoted(l.Label()), percent(uses[0].Fullness()))
 	}
 	if len(uses) > 0 && l.Divided() {
-		problem += " by " + uses[0].scope.String()
+		problem += " by " + uses[0].String()
 	}
 	f := l.finding(kindQuota, l.Label(), problem)
 	f.Remedy, f.Advice = buyVolume, "Ask the provider for more, or refresh less often. Pacing cannot stretch this quota."

@@ -1,5 +1,5 @@
-// Package status serves a page that shows which limit of a [sluice.Guard] is
-// full, who is filling it, and what to do about it.
+// Package status serves a page that shows what holds up the calls of a [sluice.Guard],
+// who is behind it, and what to do about it.
 //
 // The page is read-only and self-contained: it runs no script and loads nothing
 // else. It shows no payloads, cache keys or error texts, but it does name

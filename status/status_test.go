@@ -39,34 +39,34 @@ func fail(t *testing.T, g *sluice.Guard, call sluice.Call, cause error) {
 	require.ErrorIs(t, err, cause)
 }
 
-// troubled fills every section of the page, with markup for every name and a
+// troubled fills every section of the page, with one name for everything and a
 // secret in every key, value and error.
-func troubled(t *testing.T) http.Handler {
+func troubled(t *testing.T, name string) http.Handler {
 	g, err := sluice.New(sluice.Config{
-		Name:    markup,
-		Limits:  []sluice.Limit{{Name: markup, Quota: 1000, Per: time.Second, By: sluice.ByAccount, Endpoints: []string{markup}}},
-		Keys:    []sluice.Key{{Name: markup, Limits: []sluice.Limit{{Name: "month", Quota: 1000, Kind: sluice.Monthly}}}},
+		Name:    name,
+		Limits:  []sluice.Limit{{Name: name, Quota: 1000, Per: time.Second, By: sluice.ByAccount, Endpoints: []string{name}}},
+		Keys:    []sluice.Key{{Name: name, Limits: []sluice.Limit{{Name: "month", Quota: 1000, Kind: sluice.Monthly}}}},
 		Retry:   sluice.RetryConfig{Attempts: 1},
 		Breaker: sluice.BreakerConfig{Failures: 2, Cooldown: time.Hour},
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, g.Close()) })
 	cache, err := sluice.NewCache(g, sluice.CacheConfig[string, string]{
-		Name: markup, TTL: time.Hour, Load: func(context.Context, string) (string, error) { return secret, nil },
+		Name: name, TTL: time.Hour, Load: func(context.Context, string) (string, error) { return secret, nil },
 	})
 	require.NoError(t, err)
 	_, err = cache.Get(t.Context(), secret)
 	require.NoError(t, err)
 
-	fail(t, g, sluice.Call{Endpoint: "orders", Account: markup}, sluice.Throttled(errors.New(secret), time.Hour))
+	fail(t, g, sluice.Call{Endpoint: "orders", Account: name}, sluice.Throttled(errors.New(secret), time.Hour))
 	for range 2 {
-		fail(t, g, sluice.Call{Endpoint: markup, Account: "bad\xffbytes"}, errors.New(secret))
+		fail(t, g, sluice.Call{Endpoint: name, Account: "bad\xffbytes"}, errors.New(secret))
 	}
-	return Handler(g, fixedQueue{Name: markup, Ready: 3, Dead: 1, DeadByCause: []queue.CauseCount{{Cause: queue.CauseOutOfAttempts, Count: 1}}})
+	return Handler(g, fixedQueue{Name: name, Ready: 3, Dead: 1, DeadByCause: []queue.CauseCount{{Cause: queue.CauseOutOfAttempts, Count: 1}}})
 }
 
 func TestNamesStayTextAndSecretsStayOut(t *testing.T) {
-	h := troubled(t)
+	h := troubled(t, markup)
 	w := get(h, "/")
 	require.Equal(t, http.StatusOK, w.Code, w.Body.String())
 	require.Contains(t, w.Header().Get("Content-Security-Policy"), "default-src 'none'")
@@ -85,7 +85,7 @@ func TestNamesStayTextAndSecretsStayOut(t *testing.T) {
 }
 
 func TestJSON(t *testing.T) {
-	w := get(troubled(t), "/?format=json")
+	w := get(troubled(t, markup), "/?format=json")
 	require.Equal(t, "application/json", w.Header().Get("Content-Type"))
 	var got struct {
 		Version, Throttles int

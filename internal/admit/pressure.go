@@ -126,7 +126,7 @@ func (t *ticket) countWait(now time.Duration, admitted bool) {
 // noteSpender records that many calls like r at the limits of the route, but for those where its tab will.
 func (rt *route) noteSpender(now time.Duration, r *Request, calls uint64) {
 	for _, s := range rt.steps {
-		if g := quotaOf(s.Gate); g != nil && !(r.Attempt && g.limit.tabbed()) {
+		if g := quotaOf(s.Gate); g != nil && (!r.Attempt || !g.limit.tabbed()) {
 			g.limit.pressure.spenders.Add(now, r.Endpoint, r.Account, uint64(s.Cost)*calls)
 		}
 	}

@@ -144,12 +144,13 @@ func (m *limit) state(now meter.Now, waiting *crowd) LimitState {
 	if m.holding != nil {
 		s.Share = float64(m.holding.base)
 	}
-	if m.subjects != nil {
+	switch {
+	case m.subjects != nil:
 		s.Scopes = len(m.subjects.gates)
-	} else if m.quota.Kind.Calendar() {
+	case m.quota.Kind.Calendar():
 		_, resetAt := m.sole.Room(now)
 		s.Share, s.Used, s.Reset = float64(max(0, m.sole.Held(now))), m.sole.Used(now), resetAt-now.Mono
-	} else if long(m.quota) {
+	case long(m.quota):
 		s.Used = m.sole.Outstanding(now)
 	}
 	if g := cmp.Or(m.sole, m.lastSlowed); g != nil && g.slowed(now) != nil {

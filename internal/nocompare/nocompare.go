@@ -2,5 +2,5 @@
 // which could be compared, and for each that holds it, whether or not any is.
 package nocompare
 
-// A Marker, as the first field of a struct, takes no room and forbids ==.
+// A Marker forbids == on a struct. As the first field it takes no room.
 type Marker [0]func()

@@ -25,14 +25,14 @@ func TestACountForgetsAfterTheWindow(t *testing.T) {
 
 func TestCoverageIsTheUnion(t *testing.T) {
 	var c Coverage
-	for _, step := range []struct{ from, now, covered, unbroken time.Duration }{
+	for _, step := range []struct{ from, now, covered, unbroken int64 }{ // in milliseconds
 		{1000, 1500, 500, 500}, {1200, 2500, 1500, 1500}, {3000, 3100, 1600, 100},
 		{0, 5000, 5000, 5000}, // a long wait that ends after shorter ones
 		{4000, 61_000, 11_000, 61_000},
 	} {
-		c.Cover(step.from*ms, step.now*ms)
-		covered, unbroken := c.Read(step.now * ms)
-		assert.Equal(t, []time.Duration{step.covered * ms, step.unbroken * ms}, []time.Duration{covered, unbroken}, step)
+		c.Cover(time.Duration(step.from)*ms, time.Duration(step.now)*ms)
+		covered, unbroken := c.Read(time.Duration(step.now) * ms)
+		assert.Equal(t, []int64{step.covered, step.unbroken}, []int64{covered.Milliseconds(), unbroken.Milliseconds()}, step)
 	}
 	covered, unbroken := c.Read(72 * time.Second)
 	assert.Zero(t, covered+unbroken)
