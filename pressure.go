@@ -18,11 +18,19 @@ type RecentStats struct {
 	Errors              []ErrorCount
 	// Failed counts the attempts that are [Stats.Failures], and Throttled the other throttles.
 	Failed, Throttled Breakdown
-	// Silence is how long the attempts in flight have been without a reply to any, or zero
-	// unless that is far beyond the usual.
-	Silence time.Duration
+	// Silence is zero unless some endpoint has one. Of several, it has the most calls.
+	Silence Silence
 	// Loads has the loads of each of [Stats.Caches], in their order.
 	Loads []Usage
+}
+
+// A Silence is an endpoint whose calls have had no reply for far longer than usual, or
+// for a minute if it has never replied.
+type Silence struct {
+	Endpoint string
+	For      time.Duration
+	// Calls counts those in flight. Calls that left within a millisecond may count as one.
+	Calls int
 }
 
 // BoundStats describes something that holds calls up, and is no [Limit].
@@ -47,7 +55,7 @@ type Pressure struct {
 	// RecentWait sums the recent waits, those that go on included.
 	RecentWait ByPriority[time.Duration]
 	// Held is the recent time in which it held up any call. Streak is how long it has now held up
-	// calls without a break: for a limit with By, those of one account or endpoint.
+	// calls without a break, or made every call wait: for a limit with By, those of one account or endpoint.
 	Held, Streak time.Duration
 	// Refusals counts the calls that it has turned away, or whose deadline passed as they waited.
 	Refusals, RecentRefusals ByPriority[uint64]
@@ -78,7 +86,7 @@ func recentStats(s *admit.Snapshot) RecentStats {
 	r := &s.Recent
 	return RecentStats{
 		Span: r.Span, Admitted: r.Admitted, Throttles: r.Throttles, Errors: errorCounts(s.RecentErrors),
-		Failed: breakdown(r.Failed), Throttled: breakdown(r.Throttled), Silence: r.Silence,
+		Failed: breakdown(r.Failed), Throttled: breakdown(r.Throttled), Silence: Silence(r.Silence),
 	}
 }
 

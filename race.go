@@ -41,7 +41,7 @@ func (x *execution) newRace() *race {
 func (r *race) end(x *execution) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.over, x.permit, x.hedges, x.rival = true, r.x.permit, r.x.hedges, r.x.rival
+	r.over, x.permit, x.hedges, x.rival, x.endTrace = true, r.x.permit, r.x.hedges, r.x.rival, r.x.endTrace
 }
 
 // begin reports whether the race is the caller's to run. R may be nil.
@@ -67,7 +67,7 @@ func (r *race) join(ctx context.Context) *execution {
 	}) {
 		return nil
 	}
-	r.x.hedges, x.endTrace = r.x.hedges+1, nil // which is the first attempt's
+	r.x.hedges, r.x.endTrace = r.x.hedges+1, nil // see traceOvertaken
 	return &x
 }
 
@@ -89,7 +89,8 @@ type leg[T any] struct {
 	value    T
 	err      error
 	returned bool
-	panicked any // nil for a Goexit
+	canceled bool // by the time that it returned
+	panicked any  // nil for a Goexit
 }
 
 func startLeg[T any](ctx context.Context, fn func(context.Context) (T, error)) *leg[T] {
@@ -99,7 +100,7 @@ func startLeg[T any](ctx context.Context, fn func(context.Context) (T, error)) *
 		defer close(l.done)
 		defer func() { l.panicked = recover() }()
 		l.value, l.err = fn(l.ctx)
-		l.returned = true
+		l.returned, l.canceled = true, l.ctx.Err() != nil
 	}()
 	return l
 }
@@ -149,7 +150,8 @@ func runLegs[T any](ctx context.Context, r *race, delay time.Duration, fn func(c
 		defer cancel()
 	}
 	if x.guard.config.Tracer != nil {
-		fn = tracedHedge(*x, fn)
+		go first.traceOvertaken(*x)
+		fn, x.endTrace = tracedHedge(*x, fn), nil
 	}
 	second := startLeg(x.withPermit(ctx), fn)
 	defer second.cancel()

@@ -24,8 +24,8 @@ type Stats struct {
 	Throttles uint64
 	// Timeouts counts the attempts that ran into their caller's deadline, or a timeout of their own.
 	Timeouts uint64 `json:",omitzero"`
-	// Failures counts the attempts that met a transient error or an outage, or had no
-	// reply in the usual time when their own ran out.
+	// Failures counts the attempts that met a transient error or an outage, and those that
+	// timed out after longer than most replies take.
 	Failures uint64 `json:",omitzero"`
 	// Waits counts the permits that were waited for, and Waited sums the waits.
 	Waits  uint64
@@ -99,10 +99,11 @@ type LimitStats struct {
 	// Recent holds what Spent rose by in each of the last 60 whole seconds, oldest first.
 	Recent []int
 	// Used is the part of Share that is gone, and Reset the time until it
-	// returns, for a Daily or Monthly limit without By. Used is also set for such a limit
-	// whose Per is over a minute.
+	// returns, for a Daily or Monthly limit without By.
 	Used  int
 	Reset time.Duration
+	// InWindow is the units that still count, for a limit without By whose Per is over a minute.
+	InWindow int `json:",omitzero"`
 	// Waiting is the number of waiters that this limit holds up the most, and
 	// Waited sums the waits that it caused.
 	Waiting int
@@ -281,7 +282,7 @@ func (g *Guard) Stats() Stats {
 func (g *Guard) limitStats(limit Limit, l *admit.LimitState) LimitStats {
 	s := LimitStats{
 		Limit: limit, Key: l.Name.Key, Share: l.Share, Rate: l.Rate, Learned: l.Learned, Spent: l.Spent, Recent: l.Recent,
-		Open: int(l.Open), Used: int(l.Used), Reset: l.Reset, Waited: l.Pressure.Waited, Scopes: l.Scopes,
+		Open: int(l.Open), Used: int(l.Used), InWindow: int(l.InWindow), Reset: l.Reset, Waited: l.Pressure.Waited, Scopes: l.Scopes,
 		Headroom: l.Headroom, Lent: l.Lent, Borrowed: l.Borrowed, Wasted: l.Wasted, Pressure: pressure(&l.Pressure),
 	}
 	s.Waiting = s.Pressure.Waiting.Total()

@@ -15,7 +15,8 @@ type Tracer interface {
 	// Waited is told of a call that has just left the waiting line, with a permit or without.
 	Waited(ctx context.Context, step Step)
 	// Attempt is told that the guarded function is about to run, and returns the context for it: ctx or
-	// a child of ctx. End is then called once, with what the attempt came to, or "" for a success.
+	// a child of ctx. End is then called once, with what the attempt came to, or "" for a success. A cache's
+	// load waits 100 ms for Attempt, and then goes on without it.
 	Attempt(ctx context.Context, step Step) (_ context.Context, end func(Reason))
 	// Event is told of each [Event].
 	Event(ctx context.Context, e Event)
@@ -100,17 +101,30 @@ func (x *execution) tellEnd(reason Reason) {
 // goroutine, since the race may give the permit to the other attempt.
 func tracedHedge[T any](x execution, fn func(context.Context) (T, error)) func(context.Context) (T, error) {
 	return func(ctx context.Context) (T, error) {
+		x.endTrace = nil
 		reason := ReasonFailed
 		defer func() { x.traceEnd(reason) }()
 		value, err := fn(x.traceAttempt(ctx, true))
-		switch {
-		case err == nil:
-			reason = ""
-		case ctx.Err() != nil:
-			reason = ReasonCanceled
-		default:
-			reason = verdictOn(err, x.guard.config.Classify).Class.reason()
-		}
+		reason = x.reasonOfLeg(err, ctx.Err() != nil)
 		return value, err
 	}
+}
+
+// traceOvertaken ends the trace of an attempt that has been hedged, with its own outcome and not the race's.
+func (l *leg[T]) traceOvertaken(x execution) {
+	reason := ReasonFailed
+	defer func() { x.traceEnd(reason) }()
+	if <-l.done; l.returned {
+		x.guard.fault(callback.Contain("Classify", func() error { reason = x.reasonOfLeg(l.err, l.canceled); return nil }))
+	}
+}
+
+func (x *execution) reasonOfLeg(err error, canceled bool) Reason {
+	switch {
+	case err == nil:
+		return ""
+	case canceled:
+		return ReasonCanceled
+	}
+	return verdictOn(err, x.guard.config.Classify).Class.reason()
 }

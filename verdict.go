@@ -270,8 +270,8 @@ func (x *execution) announce(key string, e *Error, o *admit.Outcome, effects adm
 	}
 }
 
-// saysUnavailable reports whether err is the HTTP transport's for a 503. With a Retry-After
-// that is obeyed as a throttle, but an operator must be told that it is an outage.
+// saysUnavailable reports whether err is the HTTP transport's for a 503 with a Retry-After.
+// That is obeyed as a throttle, but an operator must be told that it is an outage.
 func saysUnavailable(err error) bool {
 	var reply interface{ ServiceUnavailable() bool }
 	return errors.As(err, &reply) && reply.ServiceUnavailable()
@@ -298,7 +298,7 @@ func (x *execution) interpret(e *Error) admit.Outcome {
 		e.RetryAfter = cmp.Or(v.RetryAfter, config.Retry.Base)
 		o.Throttled, o.SlowDown, o.Pause = true, !v.KeepRate, min(e.RetryAfter, config.MaxPause)
 		o.LongestPause = min(longestGuessedPause, config.Retry.Cap, config.MaxPause)
-		o.Unavailable = v.RetryAfter > 0 && saysUnavailable(e.Err)
+		o.Unavailable = saysUnavailable(e.Err)
 	case ClassExhausted:
 		e.RetryAfter = cmp.Or(v.RetryAfter, defaultExhaustedFor)
 		o.Exhausted, o.Pause = true, min(e.RetryAfter, longestExhausted)

@@ -3,6 +3,7 @@ package queue
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,9 +18,10 @@ type Progress struct {
 	// [Queue.Resume] or for the off-peak window.
 	Behind time.Duration
 	// Incoming is the jobs that came, and Outgoing those that were handled or died, in each
-	// second of the last 10 to 12.
+	// second of the last 10 to 12. If jobs are slower than that can measure, Outgoing looks further back.
 	Incoming, Outgoing float64
-	// Reason and Limit are those of the guard's latest refusal of a job, if that is recent or still holds.
+	// Reason and Limit are those of the guard's refusals that have held jobs back the longest. They
+	// are empty unless that was for much of the recent time.
 	Reason sluice.Reason
 	Limit  string
 	// Accounts lists the 10 with the most jobs, dead letters aside, largest first. The jobs that were stored
@@ -37,15 +39,28 @@ type AccountJobs struct {
 const (
 	listedAccounts  = 10
 	countedAccounts = 100_000
+	countedHolds    = 64
 )
+
+type refusalSort struct {
+	reason sluice.Reason
+	limit  string
+}
+
+// A hold is the time for which jobs have been held back by one sort of refusal.
+type hold struct {
+	recent      recent.Count  // in nanoseconds
+	from, until time.Duration // the latest
+}
 
 // progress is what a backlog keeps for Progress, under its lock.
 type progress struct {
 	opened     time.Time
 	came, went recent.Count
 
-	refusal      sluice.Error
-	refusalHolds time.Time
+	// lastWent has the ages at which the latest jobs went, in a ring.
+	lastWent [16]time.Duration
+	holds    map[refusalSort]*hold
 
 	jobs map[string]int // by account
 	// Jobs has counted the index up to this key, or all of it if censusDone.
@@ -63,10 +78,13 @@ func (q *Queue[T]) Progress() (p Progress) {
 	}
 	kept := &b.progress
 	age := now.Sub(kept.opened)
-	span := max(recent.Span(age), time.Second).Seconds()
-	p.Incoming, p.Outgoing = float64(kept.came.Sum(age))/span, float64(kept.went.Sum(age))/span
-	if now.Before(kept.refusalHolds.Add(recent.Span(age))) {
-		p.Reason, p.Limit = kept.refusal.Reason, kept.refusal.Limit
+	span := max(recent.Span(age), time.Second)
+	p.Incoming, p.Outgoing = float64(kept.came.Sum(age))/span.Seconds(), kept.pace(age, span, p.Behind)
+	longest := span / 4
+	for sort, h := range kept.holds {
+		if held := h.length(age); held > longest || held == longest && sort.limit > p.Limit {
+			longest, p.Reason, p.Limit = held, sort.reason, sort.limit
+		}
 	}
 	for account, jobs := range kept.jobs {
 		p.Accounts = top.Keep(p.Accounts, listedAccounts, AccountJobs{Account: account, Jobs: jobs}, moreJobs)
@@ -75,6 +93,48 @@ func (q *Queue[T]) Progress() (p Progress) {
 		p.Accounts[i].Paused = b.stopped[a.Account] != nil && b.stopped[a.Account].paused
 	}
 	return p
+}
+
+// pace looks back no further than the backlog has lasted, since the queue may have been idle before.
+func (p *progress) pace(age, span, behind time.Duration) float64 {
+	went := p.went.Sum(age)
+	if went >= uint64(len(p.lastWent)) || behind <= span {
+		return float64(went) / span.Seconds()
+	}
+	since := age - behind
+	if oldest := slices.Min(p.lastWent[:]); oldest > 0 {
+		since = min(max(since, oldest), age-span)
+	}
+	went = 0
+	for _, at := range p.lastWent {
+		if at > max(since, 0) {
+			went++
+		}
+	}
+	return float64(went) / (age - since).Seconds()
+}
+
+// held takes a refusal that holds jobs back for that long.
+func (p *progress) held(e *sluice.Error, wait time.Duration) {
+	age, sort := time.Since(p.opened), refusalSort{e.Reason, e.Limit}
+	if p.holds[sort] == nil {
+		if len(p.holds) == countedHolds || p.holds == nil {
+			p.holds = map[refusalSort]*hold{}
+		}
+		p.holds[sort] = new(hold)
+	}
+	h := p.holds[sort]
+	h.recent.Add(age, uint64(min(wait, recent.Span(age))))
+	h.from, h.until = age, age+wait
+}
+
+// length includes a hold that began before the window and still stands.
+func (h *hold) length(age time.Duration) time.Duration {
+	length := time.Duration(h.recent.Sum(age))
+	if age < h.until {
+		length = max(length, h.until-h.from)
+	}
+	return length
 }
 
 func moreJobs(a, b *AccountJobs) int {
@@ -100,7 +160,10 @@ func (tx *txn) moved(job *record, p place, by int) {
 func (p *progress) committed(before, after *summary, moves []move) {
 	age := time.Since(p.opened)
 	p.came.Add(age, after.Enqueued+after.Imported-before.Enqueued-before.Imported)
-	p.went.Add(age, after.Handled+after.Died-before.Handled-before.Died)
+	for range after.Handled + after.Died - before.Handled - before.Died {
+		p.lastWent[p.went.Total%uint64(len(p.lastWent))] = age
+		p.went.Add(age, 1)
+	}
 	for _, m := range moves {
 		if p.censusDone || under(m.account)+m.id < p.censusAt {
 			p.count(m.account, m.by)

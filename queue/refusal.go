@@ -56,7 +56,7 @@ func (d *dispatcher) refused(t *task) {
 		until = until.Add(headStart)
 	}
 	d.schedule.hold(t.lane.widen(w), until)
-	d.progress.refusal, d.progress.refusalHolds = sluice.Error{Reason: e.Reason, Limit: e.Limit}, until
+	d.progress.held(e, until.Sub(now))
 	if e.Reason != sluice.ReasonLimited {
 		return
 	}

@@ -90,11 +90,13 @@ func (c *cache) load(ctx context.Context, k key) (*entry, error) {
 	}
 
 	e := c.entryFor(a, rd)
-	status, verdict := a.StatusCode, a.verdict
-	failed := a.failed && verdict.Class != sluice.ClassNotFound
+	if a.failed && a.verdict.Class != sluice.ClassNotFound {
+		f := failureOf(a.StatusCode, a.Header)
+		f.shared, err = e, sluice.Mark(f, a.verdict)
+	}
 	rd.hand(a, e) // from here on, a is the reader's
-	if failed {
-		return nil, sluice.Mark(&failure{status: status, shared: e}, verdict)
+	if err != nil {
+		return nil, err
 	}
 	return e, nil
 }

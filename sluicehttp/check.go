@@ -31,7 +31,7 @@ func (p Provider) Check(resp *http.Response) error {
 			return nil
 		}
 	}
-	return sluice.Mark(&rejection{failure{status: resp.StatusCode}, v.Class}, v)
+	return sluice.Mark(&rejection{*failureOf(resp.StatusCode, resp.Header), v.Class}, v)
 }
 
 // classify judges a response that no Transport has found fault with.

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/layered"
 	"github.com/sluice/sluice/sluicehttp/internal/peek"
+	"github.com/sluice/sluice/sluicehttp/internal/ratehint"
 )
 
 // An exchange is one request and its attempts, which run one at a time.
@@ -72,7 +73,7 @@ func (x *exchange) do() (*http.Response, error) {
 		last.discard()
 		last = nil
 		if last, err = x.attempt(ctx, caller); err == nil && last.failed {
-			err = sluice.Mark(&failure{status: last.StatusCode}, last.verdict)
+			err = sluice.Mark(failureOf(last.StatusCode, last.Header), last.verdict)
 		}
 		return struct{}{}, err
 	})
@@ -94,6 +95,7 @@ func endedByCaller(err error) bool {
 // nothing from the reply, which may echo a token.
 type failure struct {
 	status int
+	hinted bool   // it has a Retry-After
 	shared *entry // a copy for the readers who shared a load, if they may have one
 }
 
@@ -101,8 +103,15 @@ func (f *failure) Error() string {
 	return fmt.Sprintf("the provider's reply (HTTP %d) is a failure", f.status)
 }
 
-// ServiceUnavailable tells the guard an outage from a throttle, when both ask for a wait.
-func (f *failure) ServiceUnavailable() bool { return f.status == http.StatusServiceUnavailable }
+func failureOf(status int, h http.Header) *failure {
+	_, hinted := ratehint.RetryAfter(canonical(h))
+	return &failure{status: status, hinted: hinted}
+}
+
+// ServiceUnavailable tells the guard an outage from a throttle. A profile that takes a bare 503 for a throttle knows better.
+func (f *failure) ServiceUnavailable() bool {
+	return f.status == http.StatusServiceUnavailable && f.hinted
+}
 
 // attempt sends the request once. ctx bounds it until the reply is classified.
 // From then on the body lives until it is closed or lifetime ends.

@@ -37,7 +37,7 @@ func (x *exchange) doHedged() (*http.Response, error) {
 			return nil, err
 		}
 		if opened.add(a); a.failed {
-			err = sluice.Mark(&failure{status: a.StatusCode}, a.verdict)
+			err = sluice.Mark(failureOf(a.StatusCode, a.Header), a.verdict)
 		}
 		return a, err
 	})

@@ -44,7 +44,7 @@ func (u *Usage) Observe(a sluice.Allowance) {
 func (u *Usage) passTo(endpoint string, r *Reply) {
 	call, v := sluice.Call{Endpoint: endpoint, Account: u.Call.Account}, u.verdict
 	if v.Isolated = false; v.Class == sluice.ClassThrottled && v.Scope == sluice.ScopeCall {
-		u.guard.Hold(u.ctx, call).Release(sluice.Mark(&failure{status: r.StatusCode}, v))
+		u.guard.Hold(u.ctx, call).Release(sluice.Mark(failureOf(r.StatusCode, r.Header), v))
 	} else if budget, ok := standardAllowance(r); ok {
 		u.guard.Observe(u.ctx, call, budget)
 	}

@@ -109,8 +109,9 @@ func (f *finding) concern(scopes []scope) {
 
 // diagnose sets the findings, worst first, and the limit that binds.
 func (r *report) diagnose() {
+	outage := r.outageFindings()
 	found := slices.Concat(
-		r.outageFindings(), r.pushbackFindings(), worstFirst(append(r.limitFindings(), r.boundFindings()...)),
+		outage, r.pushbackFindings(outage != nil), worstFirst(append(r.limitFindings(), r.boundFindings()...)),
 		r.permissionFindings(), r.ownFindings(), r.queueFindings(),
 	)
 	slices.SortStableFunc(found, func(a, b finding) int { return cmp.Compare(b.gravity(), a.gravity()) })

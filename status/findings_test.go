@@ -65,13 +65,13 @@ func TestPlainFindings(t *testing.T) {
 		"Adaptive allows 4 calls": {remedy: slowDown, change: func(s *stats) {
 			s.InFlightLimit, s.Bounds = 4, []sluice.BoundStats{{Name: "Adaptive", Pressure: sluice.Pressure{Streak: time.Minute}}}
 		}},
-		"cannot use its store":    {queue: fixedQueue{Failing: true}, remedy: checkSetup},
-		"holds 1 dead letter":     {queue: fixedQueue{Dead: 1}, remedy: reviewJobs},
-		"holds 2 dead letters":    {queue: fixedQueue{Dead: 2, DeadByCause: []queue.CauseCount{{Cause: queue.CauseUnauthorized}}}, remedy: fixPermission},
-		"done in about 5 min":     {queue: backlog(16, queue.Progress{Outgoing: 2}), remedy: wait},
-		"it grows: 9 come in":     {queue: backlog(16, queue.Progress{Incoming: 9, Outgoing: 2}), remedy: slowDown},
-		"none is getting done":    {queue: backlog(0, queue.Progress{}), remedy: checkSetup},
-		"back: shed (MaxWaiters)": {queue: backlog(0, queue.Progress{Reason: sluice.ReasonShed, Limit: "MaxWaiters"}), remedy: wait},
+		"cannot use its store":     {queue: fixedQueue{Failing: true}, remedy: checkSetup},
+		"holds 1 dead letter":      {queue: fixedQueue{Dead: 1}, remedy: reviewJobs},
+		"holds 2 dead letters":     {queue: fixedQueue{Dead: 2, DeadByCause: []queue.CauseCount{{Cause: queue.CauseUnauthorized}}}, remedy: fixPermission},
+		"done in about 5 min":      {queue: backlog(16, queue.Progress{Outgoing: 2}), remedy: wait},
+		"not shrinking: 9 come in": {queue: backlog(16, queue.Progress{Incoming: 9, Outgoing: 2}), remedy: slowDown},
+		"none is getting done":     {queue: backlog(0, queue.Progress{}), remedy: checkSetup},
+		"back: shed MaxWaiters":    {queue: backlog(0, queue.Progress{Reason: sluice.ReasonShed, Limit: "MaxWaiters"}), remedy: wait},
 	} {
 		t.Run(says, func(t *testing.T) {
 			s := stats{Fleet: sluice.FleetStats{Ready: true}, Breakers: []sluice.BreakerStats{{Endpoint: "idle", State: sluice.BreakerHalfOpen, Failures: 20}}}
@@ -148,6 +148,6 @@ func TestABurstDoesNotFillAnHour(t *testing.T) {
 		g := newGuard(t, with(sluice.Limit{Quota: 5000, Per: time.Hour, Burst: 5000}))
 		g.Allow(call{Cost: 100})
 		time.Sleep(2 * time.Second)
-		assert.InDelta(t, 0.02, Handler(g).(*handler).report().Limits[0].Fullness, 0.001)
+		assert.InDelta(t, 0.02, Handler(g).(*handler).report().Limits[0].InUse(), 0.001)
 	})
 }

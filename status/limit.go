@@ -25,6 +25,7 @@ type limitReport struct {
 	Open       int         `json:"open,omitempty"`
 	Recent     []int       `json:"recent"`
 	Used       int         `json:"used"`
+	InWindow   int         `json:"in_window,omitempty"`
 	Reset      seconds     `json:"reset_seconds"`
 	Waiting    int         `json:"waiting"`
 	Waited     seconds     `json:"waited_seconds"`
@@ -39,8 +40,7 @@ type limitReport struct {
 	Binds bool `json:"binds"`
 	// RecentRate is the units per second charged of late, over all scopes.
 	RecentRate float64 `json:"recent_rate"`
-	// Fullness is the fraction in use of the rate, or of the share of a limit that has none
-	// or whose window is over a minute.
+	// Fullness is the fraction in use of the rate, or of the share of a limit that has none.
 	// It is zero for a limit with By, whose scopes are not reported one by one.
 	Fullness float64 `json:"fullness"`
 
@@ -55,6 +55,14 @@ type useReport struct {
 	Reset seconds `json:"reset_seconds"`
 }
 
+// Who names the scope, which for a limit with By is never the whole app.
+func (u useReport) Who() string {
+	if u.scope == (scope{}) {
+		return "calls with no name"
+	}
+	return u.String()
+}
+
 // Fullness is the fraction that is gone.
 func (u useReport) Fullness() float64 { return min(float64(u.Used)/float64(max(u.Share, 1)), 1) }
 
@@ -63,7 +71,7 @@ func newLimitReport(s sluice.LimitStats) limitReport {
 		Name: s.Limit.Name, Key: s.Key, Kind: s.Limit.Kind.String(), Quota: s.Limit.Quota, Per: inSeconds(s.Limit.Per),
 		Endpoints: s.Limit.Endpoints, ByAccount: s.Limit.By&sluice.ByAccount != 0, ByEndpoint: s.Limit.By&sluice.ByEndpoint != 0,
 		Scopes: s.Scopes, Share: s.Share, Rate: s.Rate, Learned: s.Learned, Spent: s.Spent, Recent: s.Recent,
-		Open: s.Open, Used: s.Used, Reset: inSeconds(s.Reset), Waiting: s.Waiting, Waited: inSeconds(s.Waited), kind: s.Limit.Kind,
+		Open: s.Open, Used: s.Used, InWindow: s.InWindow, Reset: inSeconds(s.Reset), Waiting: s.Waiting, Waited: inSeconds(s.Waited), kind: s.Limit.Kind,
 		Headroom: s.Headroom, Lent: s.Lent, Borrowed: s.Borrowed, Wasted: s.Wasted, Reserve: s.Limit.Reserve, pressureReport: newPressureReport(s.Pressure),
 	}
 	for _, u := range s.Fullest {
@@ -84,7 +92,7 @@ func newLimitReport(s sluice.LimitStats) limitReport {
 	}
 	switch {
 	case l.Divided():
-	case l.Calendar() && s.Share > 0, window > time.Minute && s.Pressure.Streak < longStreak:
+	case l.Calendar() && s.Share > 0:
 		l.Fullness = min(float64(s.Used)/s.Share, 1)
 	case l.Concurrent():
 		l.Fullness = min(float64(s.Open)/s.Share, 1)
@@ -92,6 +100,14 @@ func newLimitReport(s sluice.LimitStats) limitReport {
 		l.Fullness = min(l.RecentRate/s.Learned, 1)
 	}
 	return l
+}
+
+// InUse is Fullness, except that a long window goes by all that it holds, where a burst would read as a full rate.
+func (l limitReport) InUse() float64 {
+	if l.Per > 60 && l.Share > 0 {
+		return min(float64(l.InWindow)/l.Share, 1)
+	}
+	return l.Fullness
 }
 
 // Calendar reports whether the limit is Daily or Monthly.

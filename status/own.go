@@ -26,7 +26,7 @@ func (r *report) boundFindings() (found []finding) {
 		default:
 			continue
 		}
-		if b.busy(r.span) {
+		if b.busy(r.span) && !r.pacesBacklog(b.Name, &b.pressureReport) {
 			f := b.finding(kindBound, b.Name, problem)
 			f.Remedy, f.Advice = remedy, advice
 			b.blameBoth(&f, r.span)

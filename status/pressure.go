@@ -72,19 +72,23 @@ func parts(b sluice.Breakdown) (list []partReport) {
 	return list
 }
 
+func (a axis) unitsOf(b sluice.Breakdown, name string) uint64 {
+	for _, u := range a.of(b) {
+		if u.Name == name {
+			return u.Units
+		}
+	}
+	return 0
+}
+
 // unitsOf is the most that calls with those names can have of b, going by the names that are set.
 func unitsOf(b sluice.Breakdown, s scope) uint64 {
 	units := b.Total
-	for a, name := range map[axis]string{byEndpoint: s.Endpoint, byAccount: s.Account} {
-		var own uint64
-		for _, u := range a.of(b) {
-			if u.Name == name {
-				own = u.Units
-			}
-		}
-		if name != "" {
-			units = min(units, own)
-		}
+	if s.Endpoint != "" {
+		units = byEndpoint.unitsOf(b, s.Endpoint)
+	}
+	if s.Account != "" {
+		units = min(units, byAccount.unitsOf(b, s.Account))
 	}
 	return units
 }
@@ -163,8 +167,8 @@ func (p *pressureReport) finding(k kind, limit, problem string) finding {
 	return f
 }
 
-// blame adds to f who fills a gate that calls share. That is whoever spends most, but
-// while a flood is new, most of what was spent is from before it.
+// blame adds to f who fills a gate that calls share. That is whoever spends most, unless another
+// floods it: one that has only just begun, gets the leftovers, or has a good part of the use too.
 func (p *pressureReport) blame(f *finding, a axis, span time.Duration) (named bool) {
 	heldUp, noun := p.heldUp()
 	if p.facts.Streak >= time.Second || p.WaitingBy.Total() > fewCalls { // those refused behind a line are its victims
@@ -173,8 +177,10 @@ func (p *pressureReport) blame(f *finding, a axis, span time.Duration) (named bo
 	sufferer, suffers := a.standout(heldUp)
 	spender, spends := a.standout(p.facts.Spenders)
 	isNew := p.facts.Held > 0 && p.facts.Held < span/2
+	use := float64(a.unitsOf(p.facts.Spenders, sufferer.Name)) / float64(max(p.facts.Spenders.Total, 1))
+	floods := isNew || use >= 0.2 || use >= 0.05 && p.mostlyBackground()
 	switch {
-	case spends && (!suffers || !isNew || sufferer.Name == spender.Name):
+	case spends && (!suffers || !floods || sufferer.Name == spender.Name):
 		f.name(spender, "its use")
 	case suffers:
 		f.name(sufferer, noun)

@@ -3,14 +3,16 @@ package status
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice"
 )
 
 const (
 	// A few failures in a row, or this part of the attempts, are more than bad luck.
-	failingRun, failingPart = 3, 0.2
-	longSilence             = 5 // seconds
+	failingRun, failingPart = 5, 0.2
+	// One or two calls may just be long, so they are given more time.
+	longSilence, loneSilence, silentCalls = 5 * time.Second, time.Minute, 3
 )
 
 // refusing tells a breaker that turns calls away from one that only awaits a
@@ -20,7 +22,7 @@ func (r *report) refusing(b breakerReport) bool {
 }
 
 func (r *report) outageFindings() []finding {
-	failed := r.facts.Failed
+	failed, silence := r.facts.Failed, r.facts.Silence
 	var open, paused []scope
 	inARow := false
 	for _, b := range r.Breakers {
@@ -53,9 +55,11 @@ func (r *report) outageFindings() []finding {
 		return []finding{f}
 	case inARow, failed.Total >= failingRun && part >= 0.5:
 		f.Problem = "The provider is failing: " + tally
-	case r.Silence >= longSilence:
-		f.Urgent = r.InFlight > 1
-		f.Problem = fmt.Sprintf("The provider is failing to answer: no reply for %v, with %s in flight.", r.Silence, counted(r.InFlight, "call"))
+	case silence.For >= longSilence && silence.Calls >= silentCalls, silence.For >= loneSilence:
+		f.Urgent, f.Endpoint = silence.Calls >= silentCalls, silence.Endpoint
+		f.Problem = fmt.Sprintf("The provider is failing to answer: no reply for %v from %v, with %s in flight.",
+			inSeconds(silence.For), scope{Endpoint: silence.Endpoint}, counted(silence.Calls, "call"))
+		return []finding{f}
 	case failed.Total >= failingRun && part >= failingPart, failed.Total > 0 && r.recent(sluice.ReasonFailed) > 0:
 		f.Urgent, f.Problem = false, "The provider has had failures: "+tally
 	default:
@@ -65,7 +69,7 @@ func (r *report) outageFindings() []finding {
 	return []finding{f}
 }
 
-func (r *report) pushbackFindings() (found []finding) {
+func (r *report) pushbackFindings(outage bool) (found []finding) {
 	var exhausted, held []scope
 	provider := r.bound("provider")
 	for _, p := range r.Pauses {
@@ -88,11 +92,15 @@ func (r *report) pushbackFindings() (found []finding) {
 			Urgent: true, Kind: kindQuota, Problem: "The provider reports its quota spent for " + firstOf(exhausted) + ".",
 			Remedy: buyVolume, Advice: "Calls are refused until the reset. A Daily limit with a Reserve would keep some for critical calls.",
 		})
+		found[0].concern(exhausted)
 		provider = new(pressureReport) // whose refusals those are
 	}
 
 	throttles := r.facts.Throttled
 	slowed := slices.IndexFunc(r.Limits, r.throttled)
+	if outage && throttles.Total == 0 { // it was slowed by a 503
+		slowed = -1
+	}
 	// Refusals for a spent quota may be recent though it has been reset.
 	rationed := provider.busy(r.span) && r.recent(sluice.ReasonExhausted) == 0
 	if throttles.Total == 0 && held == nil && slowed < 0 && !rationed {

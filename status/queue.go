@@ -2,6 +2,8 @@ package status
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/queue"
@@ -94,45 +96,76 @@ func (r *report) queueFindings() (found []finding) {
 	return found
 }
 
+// holder returns what holds q back: a limit, or else the name of a bound, or neither.
+func (r *report) holder(q *queueReport) (limit *limitReport, bound string) {
+	for i := range r.Limits { // of the keys' limits of one name, the busiest
+		if l := &r.Limits[i]; l.Name == q.Limit && (limit == nil || float64(l.facts.Spenders.Total) > 1.5*float64(limit.facts.Spenders.Total)) {
+			limit = l
+		}
+	}
+	if limit == nil {
+		return nil, q.Limit
+	}
+	// A refusal names a rate before it does a slot, since only a rate can tell when to come back.
+	if limit.Learned > 1 && !limit.Divided() && limit.Fullness < 0.8 && r.InFlightLimit > 0 {
+		for _, b := range r.Bounds {
+			if b.Name == "MaxInFlight" || b.Name == "Adaptive" {
+				return nil, b.Name
+			}
+		}
+	}
+	return limit, ""
+}
+
+// pacesBacklog reports whether a limit or bound does no more than pace a queue, whose own finding says so.
+func (r *report) pacesBacklog(name string, p *pressureReport) bool {
+	return p.WaitingBy.Total() <= fewCalls && p.RecentRefusals.Total() == 0 && slices.ContainsFunc(r.Queues, func(q queueReport) bool {
+		limit, bound := r.holder(&q)
+		return q.backlogged() && (bound == name || limit != nil && limit.Name == name)
+	})
+}
+
 func (r *report) explainBacklog(q *queueReport) finding {
 	f := finding{
 		Kind: kindBacklog, Queue: q.Name, Problem: fmt.Sprintf("Queue %s has a backlog of %s", quoted(q.Name), counted(q.Ready, "job")),
 		Remedy: wait, Advice: "No job is lost by waiting.",
 	}
-	pace, held := q.Outgoing, ""
-	for _, l := range r.Limits {
-		if l.Name == q.Limit && f.Limit == "" {
-			f.Limit, held = l.Label(), " Limit "+quoted(l.Name)+" holds it back."
-			if pace == 0 && q.Reason == sluice.ReasonLimited && l.Unit == "" { // too slow to measure
-				pace = l.Learned
-			}
+	pace := q.Outgoing
+	switch l, bound := r.holder(q); {
+	case l != nil:
+		f.Limit, f.Who = l.Label(), " Limit "+quoted(l.Label())+" holds it back."
+		if pace == 0 && l.Unit == "" { // too slow to have been measured
+			pace = l.Learned
 		}
-	}
-	switch {
-	case held != "":
+	case bound != "" && q.Reason == sluice.ReasonLimited:
+		f.Who = fmt.Sprintf(" %s holds it back.", quoted(bound))
 	case q.Reason != "":
-		held = fmt.Sprintf(" The guard holds it back: %s.", words(q.Reason))
-		if q.Limit != "" {
-			held = fmt.Sprintf(" The guard holds it back: %s (%s).", words(q.Reason), shown(q.Limit))
-		}
+		f.Who = fmt.Sprintf(" The guard holds it back: %s.", strings.TrimSpace(words(q.Reason)+" "+shown(q.Limit)))
 	case q.Running == 0 && pace == 0:
 		f.Remedy, f.Advice = checkSetup, "No job has been tried of late. Is Run running?"
 	default:
 		f.Advice += " More Workers would be faster."
 	}
-	const settled = 15 // seconds, by when the jobs that began the backlog are no longer recent
-	switch {
-	case pace == 0:
+	// The jobs that began the backlog are recent for a while, and say nothing of those to come.
+	const settled = 15 // seconds
+	incoming := q.Incoming
+	if q.Behind <= settled {
+		incoming = 0
+	}
+	stopped := q.Reason != "" && q.Reason != sluice.ReasonLimited && q.Reason != sluice.ReasonThrottled
+	switch done := seconds(float64(q.Ready) / (pace - incoming)); {
+	case pace == 0, stopped && len(q.Accounts) <= 1:
 		f.Problem += fmt.Sprintf(", the oldest due for %v, and none is getting done.", q.Behind)
-	case q.Behind > settled && q.Incoming > 1.1*pace:
-		f.Problem += fmt.Sprintf(", and it grows: %s come in a second, and %s are done.", number(q.Incoming), number(pace))
+	case stopped: // perhaps for some accounts only
+		f.Problem += fmt.Sprintf(", the oldest due for %v.", q.Behind)
+	case incoming > 0.9*pace:
+		f.Problem += fmt.Sprintf(" that is not shrinking: %s come in a second, and %s are done.", number(incoming), number(pace))
 		f.Remedy, f.Advice = slowDown, "Enqueue less, or raise what holds the jobs back."
 	case q.PausedAccounts > 0:
-		f.Problem += fmt.Sprintf(". Those that are not paused will be done within %v.", seconds(float64(q.Ready)/pace))
+		f.Problem += fmt.Sprintf(". Those that are not paused will be done within %v.", done)
 	default:
-		f.Problem += fmt.Sprintf(", which will be done in about %v.", seconds(float64(q.Ready)/pace))
+		f.Problem += fmt.Sprintf(", which will be done in about %v.", done)
 	}
-	f.Who = held
 	waiting := sluice.Breakdown{Total: uint64(q.Ready + q.Delayed + q.Running)}
 	for _, a := range q.Accounts {
 		if !a.Paused {

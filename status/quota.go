@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,8 +9,22 @@ import (
 	"github.com/sluice/sluice"
 )
 
+const nearlyFull = 0.9
+
 // usable is what calls other than Critical ones may spend of a share.
 func (l *limitReport) usable(u useReport) int { return u.Share - int(float64(u.Share)*l.Reserve) }
+
+// partOf is the most that u's scope can have of b.
+func (l *limitReport) partOf(b sluice.Breakdown, u useReport) uint64 {
+	units := b.Total
+	if l.ByEndpoint {
+		units = byEndpoint.unitsOf(b, u.Endpoint)
+	}
+	if l.ByAccount {
+		units = min(units, byAccount.unitsOf(b, u.Account))
+	}
+	return units
+}
 
 // quotaFindings warns of a day or month that is nearly spent.
 func (r *report) quotaFindings(l *limitReport) []finding {
@@ -21,12 +36,15 @@ func (r *report) quotaFindings(l *limitReport) []finding {
 	if len(uses) == 0 && !l.standing() {
 		return nil
 	}
+	slices.SortStableFunc(uses, func(a, b useReport) int {
+		return cmp.Compare(l.partOf(l.facts.Refused, b), l.partOf(l.facts.Refused, a))
+	})
 	problem := "Limit " + quoted(l.Label()) + " has too little left"
 	if len(uses) > 0 {
 		problem = fmt.Sprintf("Limit %s is %s used", quoted(l.Label()), percent(uses[0].Fullness()))
 	}
 	if len(uses) > 0 && l.Divided() {
-		problem += " by " + uses[0].String()
+		problem += " by " + uses[0].Who()
 	}
 	f := l.finding(kindQuota, l.Label(), problem)
 	f.Remedy, f.Advice = buyVolume, "Ask the provider for more, or refresh less often. Pacing cannot stretch this quota."
@@ -64,7 +82,7 @@ func (r *report) outlook(l *limitReport, u useReport) string {
 	default:
 		text = fmt.Sprintf(" That leaves %s.", number(float64(left)))
 	}
-	pace, which := float64(unitsOf(l.facts.Spenders, u.scope))/max(r.facts.Span.Seconds(), 1), "this pace"
+	pace, which := float64(l.partOf(l.facts.Spenders, u))/max(r.facts.Span.Seconds(), 1), "this pace"
 	if pace == 0 {
 		period := map[sluice.Kind]seconds{sluice.Daily: 24 * 3600, sluice.Monthly: 31 * 24 * 3600}[l.kind]
 		pace, which = float64(u.Used)/float64(max(period-u.Reset, 1)), "its average pace"

@@ -28,7 +28,6 @@ type report struct {
 	RecentThrottles uint64          `json:"recent_throttles"`
 	Failures        uint64          `json:"failures"`
 	RecentFailures  uint64          `json:"recent_failures"`
-	Silence         seconds         `json:"silence_seconds,omitempty"`
 	MeanWait        seconds         `json:"mean_wait_seconds"`
 	InFlight        int             `json:"in_flight"`
 	InFlightLimit   int             `json:"in_flight_limit,omitempty"`
@@ -143,7 +142,7 @@ func newReport(now sluice.Stats, at time.Time) report {
 		Version: reportVersion, Name: now.Name, Time: at.UTC(), RecentSince: at.Add(-recent.Span).UTC(),
 		Calls: now.Calls, Retries: now.Retries, InFlight: now.InFlight, InFlightLimit: now.InFlightLimit,
 		Admitted: now.Admitted, RecentAdmitted: recent.Admitted, Throttles: now.Throttles, RecentThrottles: recent.Throttles,
-		Failures: now.Failures, RecentFailures: recent.Failed.Total, Silence: inSeconds(recent.Silence),
+		Failures: now.Failures, RecentFailures: recent.Failed.Total,
 		MeanWait: inSeconds(now.Waited) / seconds(max(now.Waits, 1)),
 		Waiting:  byPriority[int]{now.Waiting[sluice.Background], now.Waiting[sluice.Normal], now.Waiting[sluice.Critical]},
 		Fleet:    fleetReport(now.Fleet), Degraded: now.Degraded, StoreFailing: now.StoreFailing,

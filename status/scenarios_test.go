@@ -168,6 +168,16 @@ func TestScenariosOfLimits(t *testing.T) {
 		"one slow worker that still fills it": {
 			config: with(app(3)), cause: all(providerAnswers(takes(300*time.Millisecond)), flood(1, items)), want: []string{"amber limit buy_volume app items"},
 		},
+		"a background flood gets what steady calls leave": {
+			always: steady(26, orders), cause: flood(100, bulk), want: []string{"amber limit slow_down app sync"},
+		},
+		"20 accounts, each full with one worker": {
+			config: with(app(500), shop(5, sluice.ByAccount)), cause: spread(20, ofAccount), want: []string{"amber limit spread_accounts shop"},
+		},
+		"one worker under 1 a second": {config: with(app(1)), cause: flood(1, items), want: []string{"amber limit buy_volume app items"}},
+		"a few calls that come too close together, and will not wait": {
+			cause: steady(7, call{Endpoint: "items", MaxWait: sluice.NoWait}), want: []string{"red limit check_setup app items"},
+		},
 		"calls that will not wait": {
 			cause: steady(100, call{Endpoint: "items", MaxWait: sluice.NoWait}), want: []string{"red limit buy_volume app items"},
 		},
@@ -235,13 +245,17 @@ func TestScenariosOfQuotas(t *testing.T) {
 			},
 			want: []string{"amber limit slow_down sync sync", "amber quota buy_volume day sync"}, says: []string{"96% used", "Reserve of 20,000", "runs out in"}, lasts: true,
 		},
+		"of two spent accounts, one is still calling": {
+			config: with(each), cause: all(spendAtOnce(call{Account: "idle", Cost: 1000}), spendAtOnce(call{Account: "live", Cost: 1000}), steady(5, ofAccount("live"))),
+			want: []string{"red quota spread_accounts day live"}, lasts: true,
+		},
 		"only the reserve is left": {
 			config: with(app(50), sluice.Limit{Name: "day", Quota: 1000, Kind: sluice.Daily, Reserve: 0.99}), cause: steady(10, items),
 			want: []string{"red quota buy_volume day items"}, says: []string{"Only 990 of its Reserve"}, lasts: true,
 		},
 		"the provider's own quota is spent": {
 			always: steady(10, orders), cause: providerAnswers(failsWith(sluice.Mark(errDown, sluice.Verdict{Class: sluice.ClassExhausted, RetryAfter: 70 * time.Second}))),
-			want: []string{"red quota buy_volume"}, over: answersAgain,
+			want: []string{"red quota buy_volume orders"}, over: answersAgain,
 		},
 	})
 }
@@ -288,12 +302,17 @@ func TestScenariosOfTheProvider(t *testing.T) {
 		"it hangs behind MaxInFlight":    behindSlots,
 		"it hangs, and calls are few":    outage(steady(1, orders), hangs, "orders"),
 		"it fails at once":               outage(steady(20, orders), failsWith(errDown), "orders"),
+		"503 with Retry-After: 0":        outage(overHTTP(503, "0"), failsWith(errDown), "api.example"),
 		"503 with Retry-After: 1":        outage(overHTTP(503, "1"), failsWith(errDown), "api.example"),
 		"503 with Retry-After: 30":       outage(overHTTP(503, "30"), failsWith(errDown), "api.example"),
 		"a failure that asks for a wait": outage(steady(20, orders), failsWith(sluice.Mark(errDown, sluice.Verdict{RetryAfter: 5 * time.Second})), "orders"),
 		"it fails behind a cache":        outage(readsOf(20, 50, sluice.CacheConfig[int, struct{}]{StaleFor: time.Hour}), failsWith(errDown), "items"),
 		"it hangs, and nobody times out": {
 			always: func(ctx context.Context, s *scene) {
+				s.arrivals(ctx, 10, func(ctx context.Context, _ int) error { // another endpoint is well
+					_, err := sluice.Do(ctx, s.guard, items, func(context.Context) (int, error) { return 0, nil })
+					return err
+				})
 				s.workers(ctx, 4, func(ctx context.Context, _ int) error {
 					return errors.Join(s.call(ctx, orders), pass(ctx, time.Second))
 				})
@@ -301,7 +320,7 @@ func TestScenariosOfTheProvider(t *testing.T) {
 			cause: func(ctx context.Context, s *scene) {
 				providerAnswers(func(context.Context) error { <-ctx.Done(); return nil })(ctx, s)
 			},
-			want: []string{"red outage wait"}, says: []string{"no reply for"},
+			want: []string{"red outage wait orders"}, says: []string{"no reply for"},
 		},
 		"it fails for one account": {
 			always: steady(20, call{Endpoint: "orders", Account: "well"}),
@@ -438,6 +457,20 @@ func TestScenariosOfThisProgram(t *testing.T) {
 			},
 			over: func(s *scene) bool { return s.guard.Stats().Fleet.Divisor == 1 },
 		},
+		"slow jobs wait for workers": {
+			cause: func(ctx context.Context, s *scene) {
+				providerAnswers(takes(15*time.Second))(s.life, s)
+				enqueue(ctx, s, s.runQueue(queue.Config[int]{Workers: 2}), 40, queue.Job[int]{})
+			},
+			want: []string{"amber backlog wait"}, lasts: true,
+		},
+		"jobs wait for MaxInFlight": {
+			config: sluice.Config{MaxInFlight: 2}, cause: func(ctx context.Context, s *scene) {
+				providerAnswers(takes(200*time.Millisecond))(s.life, s)
+				enqueue(ctx, s, s.runQueue(queue.Config[int]{}), 2000, queue.Job[int]{})
+			},
+			want: []string{"amber backlog wait"}, says: []string{"“MaxInFlight” holds it back"}, lasts: true,
+		},
 		"a queue paces 7,000 jobs":                    backlog(nil),
 		"a queue paces 7,000 jobs beside other calls": backlog(steady(15, orders)),
 	})
@@ -497,7 +530,15 @@ func TestScenariosWithNothingWrong(t *testing.T) {
 			providerAnswers(func(context.Context) error { return map[int64]error{0: errDown}[n.Add(1)%50] })(ctx, s)
 		}},
 		"replies that always take half a minute": {cause: all(providerAnswers(takes(30*time.Second)), flood(5, items))},
-		"a cache that mostly hits":               {cause: readsOf(20, 100, sluice.CacheConfig[int, struct{}]{})},
+		"two long downloads after a quick call": {cause: func(ctx context.Context, s *scene) {
+			require.NoError(s.t, s.call(ctx, items))
+			for range 2 {
+				s.running.Go(func() {
+					_, _ = sluice.Do(ctx, s.guard, items, func(ctx context.Context) (int, error) { return 0, pass(ctx, 40*time.Second) })
+				})
+			}
+		}},
+		"a cache that mostly hits": {cause: readsOf(20, 100, sluice.CacheConfig[int, struct{}]{})},
 		"jobs that wait for the night, or a paused account": {cause: func(ctx context.Context, s *scene) {
 			q := s.runQueue(queue.Config[int]{OffPeak: queue.Window{From: 2 * time.Hour, To: 3 * time.Hour}})
 			require.NoError(s.t, q.Pause("closed"))

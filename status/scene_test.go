@@ -190,7 +190,7 @@ func (sc scenario) watchTrouble(s *scene) (rightAfter time.Duration, steady floa
 		}
 		if isRight {
 			rightAfter = cmp.Or(rightAfter, time.Since(began))
-		} else {
+		} else if len(wrong) < 2000 {
 			wrong += time.Since(began).String() + " " + strings.Join(found, "; ") + ": " + text
 		}
 		if time.Since(began) >= rightWithin || sc.want == nil {

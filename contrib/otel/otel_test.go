@@ -160,7 +160,7 @@ func TestAHedge(t *testing.T) {
 		r := newRig(t, sluice.Config{Hedge: &sluice.HedgeConfig{Delay: time.Second}})
 		var runs atomic.Int32
 		assert.Equal(t, []string{
-			"caller > sluice.attempt 0s-1.5s attempt=1",
+			"caller > sluice.attempt 0s-1.5s attempt=1 reason=canceled",
 			"sluice.attempt > sluice.hedge 1s-1.5s attempt=2",
 			"sluice.hedge > request 1s-1.5s",
 		}, r.trace(t, func(ctx context.Context) {

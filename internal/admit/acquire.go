@@ -77,7 +77,7 @@ func (l *Limiter) grantLocked(now meter.Now, r *Request) Permit {
 	p := Permit{origin: &l.route.key.origin, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
 	if r.Attempt && l.replies.due(now.Mono) {
 		p.origin = &l.route.key.timedOrigin
-		l.replies.left(now.Mono, r.Endpoint, l.slots.inUse())
+		l.replies.left(now.Mono, r.Endpoint)
 	}
 	if l.meters.needTabs && r.Attempt {
 		return l.openTabLocked(now, p, r)

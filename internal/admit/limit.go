@@ -124,9 +124,11 @@ type quotaGate struct {
 	subject uint64
 	slot    minheap.Slot
 	// tabs counts those that are open here, and openUnits what they have taken.
-	tabs      int32
-	launches  bool // the tab of the call just charged is to launch it
-	openUnits int64
+	tabs     int32
+	launches bool // the tab of the call just charged is to launch it
+	// waits counts the latest calls that had to wait here, and waitsBefore did so before the last charge.
+	waits, waitsBefore uint8
+	openUnits          int64
 }
 
 func (g *quotaGate) Level() line.Level { return g.limit.level() }
@@ -190,6 +192,7 @@ func (g *quotaGate) Charge(now meter.Now, cost int64, serial uint64) {
 	if g.limit.unit == meter.Requests || serial == 0 { // an attempt's estimate counts when its tab closes
 		g.limit.usage.spent.Add(now.Mono, uint64(cost))
 	}
+	g.waits, g.waitsBefore = 0, g.waits // unless the call has waited
 	g.launches = serial != 0 && g.CountsByReply()
 	g.charge(now, cost, g.launches)
 }

@@ -142,9 +142,7 @@ func (l *Limiter) timeLocked(now meter.Now, p *grant, o *Outcome) {
 	if l.leftSlotLocked(now, p.serial, 0); l.slots.bounded {
 		l.slots.pressure.spenders.Add(now.Mono, p.Endpoint, p.Account, micros(p.mono, now.Mono))
 	}
-	if o.TimedOut == 0 {
-		l.replies.ended(p.mono)
-	}
+	l.replies.ended(p, o.TimedOut == 0)
 	switch {
 	case o.TimedOut > 0:
 		l.stats.Timeouts++

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"math"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/line"
@@ -39,6 +40,8 @@ type strain struct {
 	held    recent.Coverage
 	waiters recent.Callers // in microseconds
 	refused recent.Callers
+	// Some gate has made every call wait for at least pinnedFor, which stands until pinnedUntil.
+	pinnedFor, pinnedUntil time.Duration
 	// These count by priority.
 	waiting, refusals [line.Priorities]recent.Count
 }
@@ -48,6 +51,18 @@ func (p *pressure) strained() *strain {
 		p.strain = new(strain)
 	}
 	return p.strain
+}
+
+// notePinned takes a call that has waited for g. One worker can keep a gate full with no line.
+func (st *strain) notePinned(now time.Duration, g *quotaGate) {
+	const byChance = 5 // waits in a row
+	g.waits = min(g.waitsBefore, math.MaxUint8-1) + 1
+	if rate := g.Rule().Rate; g.waits > byChance && rate > 0 && g.limit.unit == meter.Requests {
+		gap := meter.Seconds(1 / rate)
+		if run := time.Duration(g.waits) * gap; run >= st.pinnedFor || now >= st.pinnedUntil-time.Second {
+			st.pinnedFor, st.pinnedUntil = run, now+2*gap+time.Second
+		}
+	}
 }
 
 // micros is the part of the time since then that lies within the window.
@@ -94,13 +109,13 @@ func (l *Limiter) CountRefusal(r *Request, bound string) {
 	l.stats.countRefusal(l.clock.now().Mono, r, &Refusal{Limit: bound})
 }
 
-// culprit returns what has held t up, of late or all along, and how long its gate has had waiters.
-func (t *ticket) culprit(now time.Duration, lately bool) (_ *culprit, wanted time.Duration) {
+// blamed returns the gate that has held t up, of late or all along, and how long it has had waiters.
+func (t *ticket) blamed(now time.Duration, lately bool) (_ gate, wanted time.Duration) {
 	g, wanted := t.Blame(now, lately)
 	if g == nil {
 		g = t.suspect
 	}
-	return g.(gate).culprit(), max(wanted, now-t.since)
+	return g.(gate), max(wanted, now-t.since)
 }
 
 // countWait records the wait of a ticket that leaves the line, with a permit or without.
@@ -109,13 +124,17 @@ func (t *ticket) countWait(now time.Duration, admitted bool) {
 	if waited <= 0 || t.suspect == nil {
 		return
 	}
-	lately, _ := t.culprit(now, true)
-	st := s.pressureOf(lately).strained()
+	lately, _ := t.blamed(now, true)
+	st := s.pressureOf(lately.culprit()).strained()
+	if g := quotaOf(lately); g != nil && admitted {
+		st.notePinned(now, g)
+	}
 	st.held.Cover(t.since, now)
 	st.waiters.Add(now, t.request.Endpoint, t.request.Account, micros(t.since, now))
 	st.waiting[t.request.Priority].Add(now, micros(t.since, now))
 
-	mostly, _ := t.culprit(now, false)
+	g, _ := t.blamed(now, false)
+	mostly := g.culprit()
 	if t.wait = (Wait{waited, mostly.name}); admitted {
 		s.Waits++
 		s.Waited += waited
@@ -159,8 +178,8 @@ func (l *Limiter) crowdsLocked(now meter.Now) map[*pressure]*crowd {
 	for i := 0; i < len(all); i += stride {
 		n := min(stride, len(all)-i)
 		t := all[i+i/stride%n].Client.(*ticket)
-		culprit, wanted := t.culprit(now.Mono, true)
-		p := l.stats.pressureOf(culprit)
+		g, wanted := t.blamed(now.Mono, true)
+		p := l.stats.pressureOf(g.culprit())
 		c := crowds[p]
 		if c == nil {
 			c = &crowd{first: now.Mono}
@@ -191,6 +210,9 @@ func (p *pressure) state(now time.Duration, c *crowd) PressureState {
 	// Many accounts that each wait now and then leave no break either, so one gate must have had none.
 	s.Held, s.Streak = held.Read(now)
 	s.Streak, s.Waiting = min(s.Streak, c.wanted), c.waiting
+	if now < st.pinnedUntil {
+		s.Streak = max(s.Streak, st.pinnedFor)
+	}
 	s.Waiters, s.Refused = recent.Sum(now, st.waiters, c.waiters), recent.Sum(now, st.refused)
 	for i := range st.refusals {
 		s.Refusals[i], s.RecentRefusals[i] = st.refusals[i].Total, st.refusals[i].Sum(now)

@@ -13,6 +13,8 @@ const (
 	timedEndpoints = 1024
 	// An attempt is not overdue before leastOverdue or, at an endpoint that has never replied, firstOverdue.
 	leastOverdue, firstOverdue = 100 * time.Millisecond, 400 * time.Millisecond
+	// firstSilence allows for an endpoint whose first reply is slow, as a model's may be.
+	firstSilence = time.Minute
 )
 
 // replyTimes knows how long each endpoint usually takes. That tells a provider which
@@ -21,9 +23,6 @@ type replyTimes struct {
 	most      int
 	nextAt    time.Duration
 	endpoints *simplelru.LRU[string, *replyTime] // made when first needed
-	// No attempt that left at awaitedFrom or later has ended in time. The first is far
-	// overdue after patience, which is zero if none is awaited.
-	awaitedFrom, patience time.Duration
 }
 
 // A replyTime is a moving average, and the average distance from it.
@@ -31,6 +30,10 @@ type replyTime struct {
 	mean, spread time.Duration
 	known        bool // there has been a reply
 	silent       bool // an attempt has been overdue since the last
+	// Out counts the timed attempts in flight. None that left at awaitedFrom or later has ended in time, if awaited.
+	out         int
+	awaited     bool
+	awaitedFrom time.Duration
 }
 
 // due reports whether an attempt that leaves now is to be timed.
@@ -42,29 +45,46 @@ func (ts *replyTimes) due(now time.Duration) bool {
 	return true
 }
 
-// left takes an attempt that is timed, when that many are out with it.
-func (ts *replyTimes) left(now time.Duration, endpoint string, out int) {
-	if ts.patience == 0 || out == 1 {
-		ts.awaitedFrom, ts.patience = now, 0
-		if t := ts.of(endpoint); t.known {
-			ts.patience = 2 * t.overdueAt()
+// left takes an attempt that is timed. Ended must follow.
+func (ts *replyTimes) left(now time.Duration, endpoint string) {
+	t := ts.of(endpoint)
+	if t.out++; !t.awaited {
+		t.awaited, t.awaitedFrom = true, now
+	}
+}
+
+// ended takes an attempt, timed or not, that has ended or handed its slot on.
+func (ts *replyTimes) ended(p *grant, inTime bool) {
+	if p.timed {
+		t := ts.of(p.Endpoint)
+		t.out = max(0, t.out-1) // the endpoint may have been forgotten meanwhile
+		t.awaited = t.awaited && t.out > 0 && (!inTime || p.mono < t.awaitedFrom)
+	}
+}
+
+// A Silence is an endpoint whose calls have had no reply for far longer than usual.
+type Silence struct {
+	Endpoint string
+	For      time.Duration
+	Calls    int
+}
+
+// silence returns the one that has the most calls, or zero.
+func (ts *replyTimes) silence(now time.Duration) (worst Silence) {
+	if ts.endpoints == nil {
+		return worst
+	}
+	for _, endpoint := range ts.endpoints.Keys() {
+		t, _ := ts.endpoints.Peek(endpoint)
+		patience := firstSilence
+		if t.known {
+			patience = 2 * t.overdueAt()
+		}
+		if t.awaited && now-t.awaitedFrom >= patience && t.out > worst.Calls {
+			worst = Silence{endpoint, now - t.awaitedFrom, t.out}
 		}
 	}
-}
-
-// ended takes an attempt that did not time out.
-func (ts *replyTimes) ended(leftAt time.Duration) {
-	if leftAt >= ts.awaitedFrom {
-		ts.patience = 0
-	}
-}
-
-// silence is how long the attempts that are out have had no reply, if that is far beyond the usual.
-func (ts *replyTimes) silence(now time.Duration, out int) time.Duration {
-	if silence := now - ts.awaitedFrom; out > 0 && ts.patience > 0 && silence >= ts.patience {
-		return silence
-	}
-	return 0
+	return worst
 }
 
 func (ts *replyTimes) of(endpoint string) *replyTime {

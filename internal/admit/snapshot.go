@@ -33,7 +33,8 @@ type Snapshot struct {
 
 // RecentState describes the attempts of the last Span.
 type RecentState struct {
-	Span, Silence       time.Duration
+	Silence             Silence
+	Span                time.Duration
 	Admitted, Throttles uint64
 	Failed, Throttled   recent.Breakdown
 }
@@ -46,7 +47,7 @@ type LimitState struct {
 	Spent                  uint64
 	Lent, Borrowed, Wasted uint64
 	Recent                 []int
-	Used, Open             int64
+	Used, InWindow, Open   int64
 	Reset                  time.Duration
 	Scopes                 int
 	Pressure               PressureState
@@ -110,7 +111,7 @@ func (l *Limiter) snapshot() Snapshot {
 		Counts: st.Counts, InFlight: l.slots.inUse(), InFlightLimit: l.slots.most(), Waiting: l.waiting.Counts(), Fleet: l.fleetStateLocked(now),
 		Endpoints: st.endpoints.Top(busiest), Accounts: st.accounts.Top(busiest), StoreFailing: l.leases.ailing(), Bounds: map[string]PressureState{},
 		Recent: RecentState{
-			Span: recent.Span(now.Mono), Silence: l.replies.silence(now.Mono, l.slots.inUse()),
+			Span: recent.Span(now.Mono), Silence: l.replies.silence(now.Mono),
 			Admitted: st.admitted.Sum(now.Mono), Throttles: st.throttles.Sum(now.Mono),
 			Failed: recent.Sum(now.Mono, st.failed), Throttled: recent.Sum(now.Mono, st.throttled),
 		},
@@ -151,7 +152,7 @@ func (m *limit) state(now meter.Now, waiting *crowd) LimitState {
 		_, resetAt := m.sole.Room(now)
 		s.Share, s.Used, s.Reset = float64(max(0, m.sole.Held(now))), m.sole.Used(now), resetAt-now.Mono
 	case long(m.quota):
-		s.Used = m.sole.Outstanding(now)
+		s.InWindow = m.sole.Outstanding(now)
 	}
 	if g := cmp.Or(m.sole, m.lastSlowed); g != nil && g.slowed(now) != nil {
 		s.Learned = min(s.Rate, g.learned.PerSecond(now.Mono))

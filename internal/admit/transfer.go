@@ -145,6 +145,7 @@ func (t *Transfer) vacateLocked(now meter.Now, passedOn bool) []*quotaGate {
 	if t.vacated = true; !passedOn {
 		l.leftSlotLocked(now, t.serial, 0)
 	}
+	l.replies.ended(&t.grant, false)
 	l.slots.freed.Add(1)
 	l.waiting.Poke(now, &l.slots)
 	return t.Tab.withdrawLocked(now, (*entry).isSlot)
@@ -288,8 +289,9 @@ func (t *Transfer) grantLocked(now meter.Now, r *Request, held []*quotaGate) Per
 	l.route.noteSpender(now.Mono, r, 1)
 	t.uncountLocked(r)
 	p := Permit{origin: &t.key.origin, serial: l.stats.Admitted, mono: now.Mono, wall: now.Wall}
-	if t.timed {
+	if t.timed && r.Attempt {
 		p.origin = &t.key.timedOrigin
+		l.replies.left(now.Mono, r.Endpoint)
 	}
 	if r.Attempt && (l.meters.needTabs || t.Tab != nil) {
 		p = l.openTabLocked(now, p, r)

@@ -239,7 +239,8 @@ func (t *ticket) Admit(now meter.Now) {
 // cancellation counts as a refusal only if the caller's time has run out.
 func (t *ticket) cancellation(now meter.Now) (why Refusal) {
 	if now.Mono >= t.deadline-meter.Lateness {
-		why.culprit, _ = t.culprit(now.Mono, true)
+		g, _ := t.blamed(now.Mono, true)
+		why.culprit = g.culprit()
 	}
 	why.Cause = Canceled
 	return why

@@ -63,6 +63,7 @@ type contact struct {
 	notBefore time.Duration
 	lendsAt   time.Duration // the soonest that it will have room, by its own word
 	surplusAt time.Duration // the soonest that it will lend to calls that are not sure
+	order     int           // among the live peers
 	refusals  int           // in a row
 	unable    bool          // its last refusal was not for want of units
 	question  *question     // the latest, until it is answered
@@ -228,13 +229,13 @@ func (w *want) contactsFor(now meter.Now, live []*peer.Peer, urgency int) (ready
 		switch {
 		case c.question.awaited():
 		case c.notBefore <= now.Mono:
-			ready = append(ready, c)
+			c.order, ready = len(ready), append(ready, c)
 		default:
 			next = min(next, c.notBefore)
 		}
 	}
 	w.urgency = urgency
-	slices.SortFunc(ready, func(a, b *contact) int { return cmp.Compare(a.notBefore, b.notBefore) })
+	slices.SortFunc(ready, func(a, b *contact) int { return cmp.Or(cmp.Compare(a.notBefore, b.notBefore), a.order-b.order) })
 	return ready, next
 }
 
