@@ -170,15 +170,12 @@ func (x *execution) withPermit(ctx context.Context) context.Context {
 
 // succeed finishes the permit of an attempt that returned no error. Its holds stand only if its result is used.
 func (x *execution) succeed(used bool) {
-	o := admit.Outcome{Succeeded: used, Replied: true, Health: breaker.Success}
-	var effects admit.Effects
-	if x.holding = false; x.delegates { // not by finish, whose copy of the effects a plain call would feel
-		effects = x.delegation.finish(&o)
-	} else {
-		effects = x.permit.Finish(&x.request, &o)
+	if !x.delegates && x.endTrace == nil && x.permit.FinishQuietly() {
+		x.holding = false
+		return
 	}
-	x.traceEnd("")
-	if effects.BreakerChanged {
+	effects := x.finish(&admit.Outcome{Succeeded: used, Replied: true, Health: breaker.Success})
+	if x.traceEnd(""); effects.BreakerChanged {
 		x.emitBreaker(x.permit.Key(), effects)
 	}
 }

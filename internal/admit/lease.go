@@ -263,6 +263,9 @@ func (e *lease) await(now meter.Now, cost int64, _ time.Duration) {
 	e.limit.records.book.renew(now, e)
 }
 
+// Lazy implements line.Lazy.
+func (*lease) Lazy() {}
+
 func (*lease) Charge(meter.Now, int64, uint64) {} // no call passes it
 
 func (e *lease) refusal(meter.Now) Refusal {

@@ -90,14 +90,24 @@ type Effects struct {
 	Cooldown time.Duration
 }
 
+// FinishQuietly is Finish for a success that nothing can learn from and nobody waits for. If
+// that is not so it does nothing, and returns false.
+func (p Permit) FinishQuietly() bool {
+	l := p.key.limiter
+	if p.Tab != nil || p.timed || l.slots.bounded || !l.learning.quiet.Load() {
+		return false
+	}
+	l.slots.freed.Add(1)
+	return true
+}
+
 // Finish ends the attempt that r asked for. It must be called once, and may be called
 // after Close.
 func (p Permit) Finish(r *Request, o *Outcome) Effects {
-	l := p.key.limiter
-	if o.Health == breaker.Success && p.Tab == nil && !p.timed && !l.slots.bounded && l.learning.quiet.Load() {
-		l.slots.freed.Add(1) // nothing can learn from this success, and nobody waits for it
+	if o.Health == breaker.Success && p.FinishQuietly() {
 		return Effects{}
 	}
+	l := p.key.limiter
 	l.lock()
 	defer l.mu.Unlock()
 	return l.finishLocked(l.clock.now(), &grant{Permit: p, Request: *r}, o)

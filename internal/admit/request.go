@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/nocompare"
 )
 
 // Critical is the highest priority.
@@ -11,6 +12,7 @@ const Critical = 2
 
 // A Request asks for one permit. Acquire changes only its Wait and waited.
 type Request struct {
+	_                 nocompare.Marker
 	Endpoint, Account string
 	Cost              meter.Cost
 	Priority          int

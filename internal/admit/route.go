@@ -101,7 +101,7 @@ func (l *Limiter) vetLocked(now meter.Now, m *limit, r *Request) bool {
 	case now.Mono < l.leases.retryAt:
 		return rt.refuse(lease.refusal(now))
 	default:
-		rt.leases = append(rt.leases, line.Step{Gate: lease, Unit: m.unit, Lazy: true, Cost: cost})
+		rt.leases = append(rt.leases, line.Step{Gate: lease, Unit: m.unit, Cost: cost})
 	}
 	rt.steps = append(rt.steps, line.Step{Gate: g.inLine(), Unit: m.unit, Slot: m.quota.Kind == meter.Concurrent, Cost: cost})
 	return true

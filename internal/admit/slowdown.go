@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice/internal/admit/learn"
 	"github.com/sluice/sluice/internal/admit/meter"
+	"github.com/sluice/sluice/internal/nocompare"
 )
 
 // slowDownLocked lowers the rate of the limit that a throttle points to or, if it
@@ -77,6 +78,7 @@ func (l *Limiter) blamesLocked(now meter.Now, m *limit, p *grant) bool {
 
 // suspects remembers the last two scopes to be throttled under a limit.
 type suspects [2]struct {
+	_                 nocompare.Marker
 	endpoint, account string
 	until             time.Duration
 }

@@ -1,6 +1,10 @@
 package adapt
 
-import "math"
+import (
+	"math"
+
+	"github.com/sluice/sluice/internal/nocompare"
+)
 
 const (
 	leastReplies, mostReplies = 20, 1000
@@ -10,6 +14,7 @@ const (
 
 // A round sums up the replies under one limit. Its times are seconds.
 type round struct {
+	_            nocompare.Marker
 	skip, wanted int     // the replies to pass over, and then to take
 	expected     float64 // the latency of the last round, or zero
 

@@ -79,12 +79,12 @@ func (l *Line) stopWatches(w *Waiter) {
 func (l *Line) timeGates(now meter.Now, w *Waiter, route []Step, stop Stop) {
 	for i, step := range route {
 		s, until := l.watches[step.Gate], now.Mono
-		switch {
+		switch _, lazy := step.Gate.(Lazy); {
 		case s == nil:
 			continue
 		case i == stop.index:
 			until = stop.due
-		case i > stop.index && !step.Lazy:
+		case i > stop.index && !lazy:
 			until = step.Gate.ReadyAt(now, step.Cost, 0, w.Priority)
 		}
 		if q := l.queues[step.Gate]; q != nil && until < s.until && q.stops() { // it is still shut to another

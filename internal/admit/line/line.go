@@ -53,15 +53,16 @@ type Hopeful interface {
 	Outlook(now meter.Now, cost, ahead int64, priority int) (soonest, likely time.Duration)
 }
 
+// A Lazy gate opens only once a waiter has stopped at it, so it holds up nobody before that.
+type Lazy interface{ Lazy() }
+
 // A Step is one gate of a call's route, with what the call costs there. A gate
-// always counts the same unit.
+// always counts the same unit. With more than four fields, the compiler would build a Step by copying.
 type Step struct {
 	Gate Gate
 	Unit meter.Unit
 	// Slot says that the gate counts open calls.
 	Slot bool
-	// Lazy says that the gate opens only once a waiter has stopped at it.
-	Lazy bool
 	Cost int64
 }
 

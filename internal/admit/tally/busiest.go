@@ -31,8 +31,21 @@ func (b *Busiest) Add(name string, units uint64) {
 	b.addOther(name, units)
 }
 
+func (b *Busiest) find(name string) (int, bool) {
+	if len(b.usage) > 8 {
+		i, ok := b.index[name]
+		return i, ok
+	}
+	for i := range b.usage { // a few tests for equality beat a hash
+		if b.usage[i].Name == name {
+			return i, true
+		}
+	}
+	return 0, false
+}
+
 func (b *Busiest) addOther(name string, units uint64) {
-	if i, ok := b.index[name]; ok {
+	if i, ok := b.find(name); ok {
 		b.usage[i].Units += units
 		b.last = i
 		return

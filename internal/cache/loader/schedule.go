@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/doubling"
 	"github.com/sluice/sluice/internal/minheap"
+	"github.com/sluice/sluice/internal/nocompare"
 )
 
 const (
@@ -24,6 +25,7 @@ const (
 // A task is a key's wish to be loaded later, for up to three reasons. Each is an
 // instant, or never.
 type task[K, G comparable, V any] struct {
+	_     nocompare.Marker
 	key   K
 	group *group[K, G, V]
 	units *meter.Cost
