@@ -103,11 +103,12 @@ func byPriority[N int | uint64 | time.Duration](levels [line.Priorities]N) ByPri
 }
 
 func breakdown(b recent.Breakdown) Breakdown {
-	usage := func(parts []recent.Part) (list []Usage) {
-		for _, p := range parts {
-			list = append(list, Usage(p))
-		}
-		return list
+	return Breakdown{b.Total, usages(b.Endpoints), usages(b.Accounts)}
+}
+
+func usages(parts []recent.Part) (list []Usage) {
+	for _, p := range parts {
+		list = append(list, Usage(p))
 	}
-	return Breakdown{b.Total, usage(b.Endpoints), usage(b.Accounts)}
+	return list
 }

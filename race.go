@@ -151,7 +151,8 @@ func runLegs[T any](ctx context.Context, r *race, delay time.Duration, fn func(c
 	}
 	if x.guard.config.Tracer != nil {
 		go first.traceOvertaken(*x)
-		fn, x.endTrace = tracedHedge(*x, fn), nil
+		x.endTrace = nil
+		fn = tracedHedge(*x, fn)
 	}
 	second := startLeg(x.withPermit(ctx), fn)
 	defer second.cancel()

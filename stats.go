@@ -239,6 +239,7 @@ func (g *Guard) Stats() Stats {
 		Timeouts: snap.Timeouts, Waits: snap.Waits, Waited: snap.Waited, Errors: errorCounts(snap.Errors), InFlight: snap.InFlight,
 		InFlightLimit: snap.InFlightLimit, Waiting: map[Priority]int{}, Degraded: settings.Degraded, Fleet: FleetStats(snap.Fleet),
 		Failures: snap.Failures, StoreFailing: snap.StoreFailing, Recent: recentStats(&snap),
+		Endpoints: usages(snap.Endpoints), Accounts: usages(snap.Accounts),
 	}
 	for level, n := range snap.Waiting {
 		s.Waiting[priorityAt(level)] = n
@@ -261,12 +262,6 @@ func (g *Guard) Stats() Stats {
 	}
 	for _, b := range snap.Breakers {
 		s.Breakers = append(s.Breakers, BreakerStats{b.Key, b.Endpoint, b.Account, b.Throttled, breakerStates[b.State], b.Failures, b.RetryAfter, b.Unavailable})
-	}
-	for _, u := range snap.Endpoints {
-		s.Endpoints = append(s.Endpoints, Usage(u))
-	}
-	for _, u := range snap.Accounts {
-		s.Accounts = append(s.Accounts, Usage(u))
 	}
 	for _, k := range snap.Keys {
 		s.Keys = append(s.Keys, KeyStats(k))

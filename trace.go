@@ -10,7 +10,7 @@ import (
 
 // A Tracer follows single calls, to put their steps on the caller's trace. Module contrib/otel
 // provides one. Its methods run as [Config.OnEvent] does, but Waited and Attempt stand between a
-// permit and its call, so they must not block. A panic in one is reported as an [EventFault].
+// permit and its call, so they must not block. A panic in those is reported as an [EventFault], and one in Event is logged.
 type Tracer interface {
 	// Waited is told of a call that has just left the waiting line, with a permit or without.
 	Waited(ctx context.Context, step Step)
@@ -84,7 +84,7 @@ func (x *execution) traceAttempt(ctx context.Context, hedge bool) context.Contex
 	}
 }
 
-// traceEnd ends the traced attempt, unless that is done.
+// traceEnd ends the traced attempt, unless that is done. It is apart from tellEnd so that it inlines.
 func (x *execution) traceEnd(reason Reason) {
 	if x.endTrace != nil {
 		x.tellEnd(reason)
@@ -101,7 +101,6 @@ func (x *execution) tellEnd(reason Reason) {
 // goroutine, since the race may give the permit to the other attempt.
 func tracedHedge[T any](x execution, fn func(context.Context) (T, error)) func(context.Context) (T, error) {
 	return func(ctx context.Context) (T, error) {
-		x.endTrace = nil
 		reason := ReasonFailed
 		defer func() { x.traceEnd(reason) }()
 		value, err := fn(x.traceAttempt(ctx, true))

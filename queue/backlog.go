@@ -300,20 +300,26 @@ func (b *backlog) resolveAgain() (err error) {
 	return err
 }
 
+// longestDueLocked is zero if no job is ready, those of paused accounts aside.
+func (b *backlog) longestDueLocked(now time.Time, offPeakToo bool) time.Duration {
+	oldest := b.schedule.oldest(offPeakToo)
+	if b.summary.Ready == 0 || oldest == "" {
+		return 0
+	}
+	return max(now.Sub(time.Unix(0, turnAt(oldest))), 0)
+}
+
 func (b *backlog) stats(now time.Time) Stats {
 	b.mu.Lock()
-	s, oldest, failing := b.summary, b.schedule.oldest(true), b.unwritable || b.unreadable
+	s, oldestAge, failing := b.summary, b.longestDueLocked(now, true), b.unwritable || b.unreadable
 	b.mu.Unlock()
 
 	stats := Stats{
 		Name: b.name, Ready: s.Ready, Delayed: s.Delayed, Running: s.Running,
-		Dead: s.deadLetters(), Bytes: s.Bytes, Failing: failing,
+		Dead: s.deadLetters(), Bytes: s.Bytes, OldestAge: oldestAge, Failing: failing,
 		Enqueued: s.Enqueued, Merged: s.Merged, Handled: s.Handled, Died: s.Died,
 		Retried: s.Retried, Postponed: s.Postponed,
 		Canceled: s.Canceled, Imported: s.Imported, HandedOver: s.HandedOver, PausedAccounts: s.Paused,
-	}
-	if s.Ready > 0 && oldest != "" {
-		stats.OldestAge = max(now.Sub(time.Unix(0, turnAt(oldest))), 0)
 	}
 	for cause, count := range s.Dead {
 		stats.DeadByCause = append(stats.DeadByCause, CauseCount{cause, count})

@@ -178,6 +178,10 @@ func (b *backlog) mayStart(account string) bool {
 func (b *backlog) isPaused(account string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	return b.isPausedLocked(account)
+}
+
+func (b *backlog) isPausedLocked(account string) bool {
 	s := b.stopped[account]
 	return s != nil && s.paused
 }

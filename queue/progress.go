@@ -73,9 +73,7 @@ func (q *Queue[T]) Progress() (p Progress) {
 	b, now := q.backlog, time.Now()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if oldest := b.schedule.oldest(q.config.OffPeak.closedFor(now) <= 0); oldest != "" && b.summary.Ready > 0 {
-		p.Behind = max(now.Sub(time.Unix(0, turnAt(oldest))), 0)
-	}
+	p.Behind = b.longestDueLocked(now, q.config.OffPeak.closedFor(now) <= 0)
 	kept := &b.progress
 	age := now.Sub(kept.opened)
 	span := max(recent.Span(age), time.Second)
@@ -90,7 +88,7 @@ func (q *Queue[T]) Progress() (p Progress) {
 		p.Accounts = top.Keep(p.Accounts, listedAccounts, AccountJobs{Account: account, Jobs: jobs}, moreJobs)
 	}
 	for i, a := range p.Accounts {
-		p.Accounts[i].Paused = b.stopped[a.Account] != nil && b.stopped[a.Account].paused
+		p.Accounts[i].Paused = b.isPausedLocked(a.Account)
 	}
 	return p
 }

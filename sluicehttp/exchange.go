@@ -95,7 +95,7 @@ func endedByCaller(err error) bool {
 // nothing from the reply, which may echo a token.
 type failure struct {
 	status int
-	hinted bool   // it has a Retry-After
+	outage bool   // it is a 503 with a Retry-After
 	shared *entry // a copy for the readers who shared a load, if they may have one
 }
 
@@ -104,14 +104,15 @@ func (f *failure) Error() string {
 }
 
 func failureOf(status int, h http.Header) *failure {
-	_, hinted := ratehint.RetryAfter(canonical(h))
-	return &failure{status: status, hinted: hinted}
+	f := &failure{status: status}
+	if status == http.StatusServiceUnavailable {
+		_, f.outage = ratehint.RetryAfter(canonical(h))
+	}
+	return f
 }
 
 // ServiceUnavailable tells the guard an outage from a throttle. A profile that takes a bare 503 for a throttle knows better.
-func (f *failure) ServiceUnavailable() bool {
-	return f.status == http.StatusServiceUnavailable && f.hinted
-}
+func (f *failure) ServiceUnavailable() bool { return f.outage }
 
 // attempt sends the request once. ctx bounds it until the reply is classified.
 // From then on the body lives until it is closed or lifetime ends.

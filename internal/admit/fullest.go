@@ -37,20 +37,9 @@ func (f *fullest) note(now meter.Now, g *quotaGate, r *Request, cost int64) {
 	}
 	if used := float64(g.Used(now)+cost) / float64(max(g.Held(now), 1)); used > least.used {
 		_, resetAt := g.Room(now)
-		id := idOf(g.limit.subjectScope(), "", r.Endpoint, r.Account)
-		least.gate, least.endpoint, least.account, least.used, least.until = g, id.Endpoint, id.Account, used, resetAt
+		least.gate, least.used, least.until = g, used, resetAt
+		least.endpoint, least.account = g.limit.subjectOf(r.Endpoint, r.Account)
 	}
-}
-
-// subjectScope is the scope that names one subject of a limit that has several.
-func (m *limit) subjectScope() Scope {
-	switch {
-	case !m.byAccount:
-		return ScopeEndpoint
-	case !m.byEndpoint:
-		return ScopeAccount
-	}
-	return ScopeCall
 }
 
 // SubjectState describes what one subject has spent of a day or month.

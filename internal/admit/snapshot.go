@@ -22,7 +22,7 @@ type Snapshot struct {
 	Limits                  []LimitState
 	Pauses, Halts           []PauseState
 	Breakers                []BreakerState
-	Endpoints, Accounts     []tally.Usage
+	Endpoints, Accounts     []recent.Part
 	Errors, RecentErrors    map[tally.Sort]uint64
 	Recent                  RecentState
 	Bounds                  map[string]PressureState

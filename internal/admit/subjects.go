@@ -34,17 +34,23 @@ type subjects struct {
 	trimmer   *time.Timer // set while some gate is bulky
 }
 
-// gateOf returns the gate of a call at m, or nil if m tracks all the subjects that it may.
-func (ms *meters) gateOf(now meter.Now, m *limit, endpoint, account string) *quotaGate {
-	if m.subjects == nil {
-		return m.sole
-	}
+// subjectOf keeps the names of a call that m tells apart.
+func (m *limit) subjectOf(endpoint, account string) (_, _ string) {
 	if !m.byEndpoint {
 		endpoint = ""
 	}
 	if !m.byAccount {
 		account = ""
 	}
+	return endpoint, account
+}
+
+// gateOf returns the gate of a call at m, or nil if m tracks all the subjects that it may.
+func (ms *meters) gateOf(now meter.Now, m *limit, endpoint, account string) *quotaGate {
+	if m.subjects == nil {
+		return m.sole
+	}
+	endpoint, account = m.subjectOf(endpoint, account)
 	terms := ms.terms[account]
 	own := terms.ownAt(m)
 	return ms.subjectGate(now, m, ms.hash(endpoint, account), &own)

@@ -51,10 +51,15 @@ type Breakdown struct {
 	Endpoints, Accounts []Part
 }
 
-// A Part is the least that one name has had.
+// A Part is what one name has had, or the least that it can have had.
 type Part struct {
 	Name  string
 	Units uint64
+}
+
+// Larger orders parts by size, and then by name.
+func Larger(a, b *Part) int {
+	return cmp.Or(cmp.Compare(b.Units, a.Units), cmp.Compare(a.Name, b.Name))
 }
 
 // Sum adds up the windows of some Callers.
@@ -76,9 +81,7 @@ func Sum(now time.Duration, all ...Callers) (b Breakdown) {
 
 func largest(sums map[string]uint64) (parts []Part) {
 	for name, units := range sums {
-		parts = top.Keep(parts, listed, Part{name, units}, func(a, b *Part) int {
-			return cmp.Or(cmp.Compare(b.Units, a.Units), cmp.Compare(a.Name, b.Name))
-		})
+		parts = top.Keep(parts, listed, Part{name, units}, Larger)
 	}
 	return parts
 }

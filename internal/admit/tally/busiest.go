@@ -2,22 +2,16 @@
 package tally
 
 import (
-	"cmp"
-	"slices"
+	"github.com/sluice/sluice/internal/recent"
+	"github.com/sluice/sluice/internal/top"
 )
 
 const tracked = 64
 
-// Usage is the spending of one name.
-type Usage struct {
-	Name  string
-	Units uint64
-}
-
 // Busiest finds the names that spend the most, by the Misra-Gries method: it is
 // exact up to 64 names, and beyond that undercounts by at most 1/64 of the total.
 type Busiest struct {
-	usage []Usage
+	usage []recent.Part
 	index map[string]int
 	last  int // most calls repeat the last name
 }
@@ -64,7 +58,7 @@ func (b *Busiest) addOther(name string, units uint64) {
 		b.index = map[string]int{}
 	}
 	b.last, b.index[name] = len(b.usage), len(b.usage)
-	b.usage = append(b.usage, Usage{name, units})
+	b.usage = append(b.usage, recent.Part{Name: name, Units: units})
 }
 
 // Age halves every count the given number of times.
@@ -89,8 +83,11 @@ func (b *Busiest) reduce(by func(uint64) uint64) {
 func (b *Busiest) Len() int { return len(b.usage) }
 
 // Top returns the n busiest names other than "", busiest first.
-func (b *Busiest) Top(n int) []Usage {
-	top := slices.DeleteFunc(slices.Clone(b.usage), func(u Usage) bool { return u.Name == "" })
-	slices.SortFunc(top, func(x, y Usage) int { return cmp.Or(cmp.Compare(y.Units, x.Units), cmp.Compare(x.Name, y.Name)) })
-	return top[:min(n, len(top))]
+func (b *Busiest) Top(n int) (busiest []recent.Part) {
+	for _, u := range b.usage {
+		if u.Name != "" {
+			busiest = top.Keep(busiest, n, u, recent.Larger)
+		}
+	}
+	return busiest
 }
