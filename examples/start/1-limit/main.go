@@ -1,4 +1,4 @@
-// Quickstart is the README's program: ten calls under a quota of five a second.
+// Limit is the first step of docs/getting-started.md: ten calls under a quota of five a second.
 package main
 
 import (
