@@ -9,7 +9,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
-// The layout of the file, which docs/storage.md describes.
+// The layout of the file, which docs/formats.md describes.
 const (
 	formatVersion = 1
 	formatBucket  = "sluice"
