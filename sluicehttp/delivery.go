@@ -21,6 +21,9 @@ type delivery struct {
 	// Bytes may leave as soon as there is a connection: HTTP/2 reports them late, from another goroutine.
 	connecting, connected, wrote atomic.Bool
 	bodyErr                      atomic.Pointer[error]
+	// HTTP/1 closes the connection on a request that it finds malformed while writing it,
+	// and may then return its reader's error instead.
+	malformedErr atomic.Pointer[error]
 }
 
 // follow makes r, which is about to go to Base, report to d, and gives it the context wire.
@@ -30,6 +33,12 @@ func (d *delivery) follow(wire context.Context, r *Request) {
 		TLSHandshakeStart: func() { d.connecting.Store(true) },
 		GotConn:           func(httptrace.GotConnInfo) { d.connected.Store(true) },
 		WroteHeaders:      func() { d.wrote.Store(true) },
+		WroteRequest: func(info httptrace.WroteRequestInfo) {
+			if info.Err != nil && malformed(info.Err) {
+				failure := info.Err
+				d.malformedErr.Store(&failure)
+			}
+		},
 	}))
 	// A file's errors tell by their type, and net/http can send it without a copy.
 	if _, file := r.Body.(*os.File); !file && r.GetBody == nil && r.hasBody() {
@@ -65,6 +74,9 @@ func (d *delivery) ownFault(err error, call sluice.Call) error {
 		certificate *tls.CertificateVerificationError
 		file        *fs.PathError
 	)
+	if cause := d.malformedErr.Load(); cause != nil && !malformed(err) {
+		err = *cause
+	}
 	bodyErr := d.bodyErr.Load()
 	unreadable := bodyErr != nil && errors.Is(err, *bodyErr) || d.wrote.Load() && errors.As(err, &file)
 	switch {

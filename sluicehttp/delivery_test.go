@@ -201,6 +201,7 @@ func TestTheCallersMistakeFailsOnceAndLeavesTheBreakerAlone(t *testing.T) {
 		server := httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			if _, err := io.Copy(io.Discard, r.Body); err != nil || r.ContentLength == 2 {
 				<-r.Context().Done()
+				panic(http.ErrAbortHandler) // a client that is closing its connection could still read a 200
 			}
 		}))
 		server.Config.MaxHeaderBytes = 4 << 10
@@ -223,6 +224,24 @@ func TestTheCallersMistakeFailsOnceAndLeavesTheBreakerAlone(t *testing.T) {
 				require.Equal(t, sluice.ReasonPermanent, e.Reason, "%s: %v", name, e)
 				assert.Equal(t, 1, e.Attempts, name)
 			}
+		}
+		assert.Empty(t, g.Stats().Breakers)
+	})
+}
+
+func TestAMistakeIsFoundBehindTheErrorOfTheConnectionThatItClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{Breaker: sluice.BreakerConfig{Failures: 1}})
+		transport := newTransport(t, g, sluicehttp.Config{Base: roundTripper(func(r *http.Request) (*http.Response, error) {
+			_ = r.Write(io.Discard) // which tells the trace
+			return nil, &net.OpError{Op: "read", Net: "tcp", Err: net.ErrClosed}
+		})})
+		for _, length := range []int64{2, 900} {
+			req := request("PUT /", "order")
+			req.ContentLength = length
+			e := refusal(t, fetch(transport, req).err)
+			assert.Equal(t, sluice.ReasonPermanent, e.Reason)
+			assert.ErrorContains(t, e, "with Body length 5")
 		}
 		assert.Empty(t, g.Stats().Breakers)
 	})
