@@ -20,9 +20,9 @@ import (
 // zero means at most a quarter of that. Later calls pay their own way. All take from call the
 // endpoint, account and priority that they leave out.
 //
-// Calls on any guard are not retried while fn can be run again without repeating another of
-// them, and their verdicts hold for the attempt: see [Withhold] and [Verdict.UnknownOutcome].
-// The attempt itself is never hedged.
+// Calls on g are not retried while fn can be run again without repeating another call. Those on
+// other guards retry as usual. For how the verdicts of both reach the attempt, see [Withhold]
+// and [Verdict.UnknownOutcome]. The attempt itself is never hedged.
 func (g *Guard) Delegate(ctx context.Context, call Call, firstWait time.Duration, fn func(context.Context) error) error {
 	call.Priority = priorityIn(ctx, call.Priority)
 	x := execution{delegates: true}

@@ -17,6 +17,9 @@ import (
 // the answer looks like a success. Then err stands whatever the function returns, and until
 // reveal its later calls are refused, since they would have to be repeated. An expired token is
 // never disguised, so that the function can renew it.
+//
+// A call on another guard may be one that the function can do without. Its failure counts
+// only if it is disguised and worth a retry, a throttle or a spent quota.
 func Withhold(ctx context.Context, err error, disguised bool) (reveal func()) {
 	var e *Error
 	d := delegationIn(ctx)
@@ -26,10 +29,16 @@ func Withhold(ctx context.Context, err error, disguised bool) (reveal func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := &setback{err: e, after: d.begun, withheld: true, disguised: disguised && e.Verdict.Class != ClassUnauthorized}
-	if d.last != nil && d.last.err == e && e.Verdict.Class == ClassThrottled && d.succeeded == 0 {
-		s.to = d.last.to
+	own := d.told&(1<<e.Verdict.Class) != 0 // all that is known of a read's failure, or one that another has followed
+	if d.last != nil && d.last.err == e {
+		if own = d.last.to.guard == d.guard; e.Verdict.Class == ClassThrottled && d.succeeded == 0 {
+			s.to = d.last.to
+		}
 	}
 	d.unknown = d.unknown || e.Verdict.UnknownOutcome
+	if !own && !s.turnedAway() && (!s.disguised || !s.passing()) {
+		return func() {}
+	}
 	if d.last = s; s.passing() {
 		d.withheld = append(d.withheld[max(0, len(d.withheld)+1-maxWithheld):], s)
 	}
@@ -66,7 +75,7 @@ type setback struct {
 	withheld, disguised bool
 	// vital says that it ran on the attempt's permit, so that it is what the attempt was for.
 	vital bool
-	// A withheld failure has a destination only if it is a throttle that was left to the attempt.
+	// A withheld failure has a destination only if it is a throttle, and no call has succeeded.
 	to destination
 }
 
@@ -99,9 +108,11 @@ func (x *execution) repeatable() bool {
 }
 
 // leavesRetry reports whether x leaves it to the delegation around it to retry after v. A NonIdempotent
-// one would not, so a call that has described itself as safe to repeat is on its own.
+// one would not, so a call that has described itself as safe to repeat is on its own. So is a call on
+// another guard, which may be a small part of work that is not to be done again.
 func (x *execution) leavesRetry(v *Verdict) bool {
-	return x.repeatable() && (!x.within.call.NonIdempotent || v.Class != ClassTransient || v.NotApplied || x.anonymous)
+	return x.guard == x.within.guard && x.repeatable() &&
+		(!x.within.call.NonIdempotent || v.Class != ClassTransient || v.NotApplied || x.anonymous)
 }
 
 // barred returns the refusal of a call that follows a disguised failure, or nil. A throttle counts as one

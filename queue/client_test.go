@@ -156,6 +156,7 @@ func TestAGuardedClientRecoversFromAnOutage(t *testing.T) {
 
 func TestAGuardedClientsPOSTOfUnknownOutcomeIsNotSentAgain(t *testing.T) {
 	eachSetup(t, func(t *testing.T, s setup) {
+		s.checks = s.checks || s.secondGuard // or its nil would stand
 		p := newShopify(t, s, func(int) (int, string) { return http.StatusBadGateway, "" })
 		_, done, err := p.TryNow(t.Context(), Job[string]{Payload: "1", Call: s.call})
 		require.ErrorIs(t, err, ErrDeadLetter)
@@ -192,6 +193,7 @@ func TestARefusedCallPostponesItsJob(t *testing.T) {
 func TestAPOSTIsNotSentAgainBecauseItsRedirectFailed(t *testing.T) {
 	for _, status := range []int{0, http.StatusTooManyRequests, http.StatusBadGateway} {
 		eachSetup(t, func(t *testing.T, s setup) {
+			s.checks = s.checks || s.secondGuard && status == http.StatusBadGateway // or its nil would stand
 			p := newShopify(t, s, func(n int) (int, string) {
 				if n == 1 {
 					return http.StatusSeeOther, ""

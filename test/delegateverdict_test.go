@@ -64,8 +64,15 @@ func TestOnlyOneLevelRetries(t *testing.T) {
 				}
 				return errDown
 			}
-			require.ErrorIs(t, g.Delegate(t.Context(), sluice.Call{Attempts: 2}, 0, sending(inner, sluice.Call{}, failTwice)), errDown)
-			assert.Equal(t, 2, sent)
+			err := g.Delegate(t.Context(), sluice.Call{Attempts: 2}, 0, sending(inner, sluice.Call{}, failTwice))
+			if second {
+				require.NoError(t, err)
+				assert.Equal(t, 3, sent)
+				assert.Zero(t, g.Stats().Retries, "the call retries, and not the attempt")
+			} else {
+				require.ErrorIs(t, err, errDown)
+				assert.Equal(t, 2, sent)
+			}
 
 			writes := 0
 			sent = 0
@@ -95,6 +102,9 @@ func TestWhatInnerFailuresDoToTheAttempt(t *testing.T) {
 	}
 	throttle, write := sluice.Throttled(nil, time.Second), sluice.Call{NonIdempotent: true}
 	elsewhere := sluice.Call{Endpoint: "elsewhere"}
+	onAnotherGuard := map[string]sluice.Reason{
+		"withheld": "", "an expired token that is ignored": "", "withheld behind another error": sluice.ReasonFailed,
+	}
 	for name, c := range map[string]struct {
 		outer   sluice.Call
 		fn      func(calls) error
@@ -105,6 +115,8 @@ func TestWhatInnerFailuresDoToTheAttempt(t *testing.T) {
 		"a fallback":                  {fn: func(c calls) error { _ = c.fails(write, throttle); return c.fails(write, nil) }},
 		"an optional second call":     {fn: func(c calls) error { _, _ = c.fails(write, nil), c.fails(oneTry, throttle); return nil }},
 		"withheld":                    {fn: func(c calls) error { c.withheld(errDown, false); return nil }, want: sluice.ReasonFailed},
+		"a withheld throttle":         {fn: func(c calls) error { c.withheld(throttle, false); return nil }, want: sluice.ReasonThrottled},
+		"disguised":                   {fn: func(c calls) error { c.withheld(errDown, true); return nil }, want: sluice.ReasonFailed},
 		"withheld and revealed":       {fn: func(c calls) error { c.withheld(errDown, true)(); return nil }},
 		"withheld and expected":       {fn: func(c calls) error { c.withheld(sluice.ErrNotFound, false); return nil }},
 		"withheld, with a fallback":   {fn: func(c calls) error { c.withheld(throttle, false); return c.fails(elsewhere, nil) }},
@@ -137,11 +149,14 @@ func TestWhatInnerFailuresDoToTheAttempt(t *testing.T) {
 		},
 	} {
 		for _, second := range []bool{false, true} {
+			if want, differs := onAnotherGuard[name]; second && differs {
+				c.want = want
+			}
 			inBubble(t, name, func(t *testing.T) {
 				g := newGuard(t, sluice.Config{Retry: sluice.RetryConfig{Attempts: 1}})
 				inner := g
 				if second {
-					inner = newGuard(t, sluice.Config{})
+					inner = newGuard(t, sluice.Config{Retry: sluice.RetryConfig{Attempts: 1}})
 				}
 				err := g.Delegate(t.Context(), c.outer, 0, func(ctx context.Context) error {
 					fails := func(call sluice.Call, err error) error { return do(ctx, inner, call, failWith(err)) }
