@@ -61,12 +61,17 @@ func withoutSecrets(url string) string {
 		url = url[:i]
 	}
 	authority, _, _ := strings.Cut(url, "/")
-	return authority[strings.LastIndexByte(authority, '@')+1:] + cutPath(url[len(authority):])
+	host, path := authority[strings.LastIndexByte(authority, '@')+1:], url[len(authority):]
+	if strings.HasPrefix(host, "hooks.") { // as Slack's and Zapier's, whose paths have no word that is theirs alone
+		kind, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+		path = path[:min(len(kind)+2, len(path))]
+	}
+	return host + cutPath(path)
 }
 
 func cutPath(path string) string {
 	for i := range len(path) {
-		for _, mark := range [...]string{"/webhooks/", "/interactions/", "/hook/", "/bot"} {
+		for _, mark := range [...]string{"/webhooks/", "/webhook/", "/webhookb2/", "/hooks/", "/interactions/", "/hook/", "/bot"} {
 			rest, found := strings.CutPrefix(path[i:], mark)
 			if found && (mark != "/bot" || rest != "" && '0' <= rest[0] && rest[0] <= 'Z') { // and not "/bottles"
 				return path[:i+len(mark)]
