@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func newPath(t *testing.T) string { return filepath.Join(t.TempDir(), "state.db") }
@@ -46,6 +47,11 @@ func mustRead(t *testing.T, s *Store, space string) []string {
 	records, err := read(s, space, "")
 	require.NoError(t, err)
 	return records
+}
+
+func TestConforms(t *testing.T) {
+	path := newPath(t)
+	require.NoError(t, sluicetest.TestStore(func() (sluice.Store, error) { return Open(path) }))
 }
 
 func TestBehavesAsSortedMaps(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/kept"
+	"github.com/sluice/sluice/internal/testhook"
 )
 
 // An attempt is one try at a job.
@@ -131,7 +132,7 @@ func (q *Queue[T]) handle(ctx context.Context, a *attempt, payload T) (err error
 		}
 	}()
 	a.ran = true
-	return q.config.Handle(context.WithValue(ctx, deliveryKey{}, Delivery{
+	return q.config.Handle(context.WithValue(ctx, testhook.DeliveryKey{}, Delivery{
 		ID: a.job.ID, Attempt: a.job.Attempts, Call: a.job.call(), Enqueued: time.Unix(0, a.job.Enqueued),
 	}), payload)
 }

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testhook"
 )
 
 // A Job is a piece of work for a [Queue]. Only Payload is needed.
@@ -72,11 +73,9 @@ type Delivery struct {
 	Enqueued time.Time
 }
 
-type deliveryKey struct{}
-
 // DeliveryFrom returns the Delivery in the context given to [Config.Handle], or
 // the zero Delivery for any other context.
 func DeliveryFrom(ctx context.Context) Delivery {
-	d, _ := ctx.Value(deliveryKey{}).(Delivery)
+	d, _ := ctx.Value(testhook.DeliveryKey{}).(Delivery)
 	return d
 }
