@@ -2,12 +2,9 @@ package sluice
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
-	"github.com/sluice/sluice/internal/admit"
-	"github.com/sluice/sluice/internal/admit/ledger"
 	"github.com/sluice/sluice/internal/admit/meter"
 	"github.com/sluice/sluice/internal/check"
 )
@@ -33,14 +30,14 @@ type Config struct {
 	// Fair makes the accounts of each priority take turns, in the waiting line and in the
 	// guard's queues, weighed by what their calls cost and by [Account.Weight]. Without
 	// it, calls leave in the order that they came.
-	Fair bool `json:",omitzero"`
+	Fair bool
 
 	Retry   RetryConfig
 	Breaker BreakerConfig
 	// Hedge, if not nil, gives slow calls a second attempt from spare quota.
-	Hedge *HedgeConfig `json:",omitzero"`
+	Hedge *HedgeConfig
 	// Adaptive, if not nil, lets the number of calls in flight follow their latency.
-	Adaptive *AdaptiveConfig `json:",omitzero"`
+	Adaptive *AdaptiveConfig
 
 	// MaxWait bounds each wait for a permit or a retry. A call that would
 	// certainly wait longer is refused at once. Default 1 minute.
@@ -74,7 +71,7 @@ type Config struct {
 	// Logger receives the events, with repeats folded into a count. Default silent.
 	Logger *slog.Logger
 	// Tracer, if not nil, is told of each wait, attempt and event.
-	Tracer Tracer `json:",omitzero"`
+	Tracer Tracer
 }
 
 // Auto is the [Config.Utilization] that takes the headroom from the provider's replies. A call
@@ -85,6 +82,11 @@ type Config struct {
 // provider, or see [Guard.Replied]. The default headroom holds for [Guard.Allow], [Guard.Wait]
 // and borrowed permits, which have no reply, and for as long as it would waste less.
 const Auto = -1024.0
+
+// settings returns the part of c that can change.
+func (c *Config) settings() Settings {
+	return Settings{Limits: c.Limits, Keys: c.Keys, Utilization: c.Utilization, Instances: c.Partition.Instances, Rank: c.Partition.Rank}
+}
 
 // complete fills in the defaults of all but the fields that Settings holds.
 func (c *Config) complete(f *check.Fields) {
@@ -102,126 +104,4 @@ func (c *Config) complete(f *check.Fields) {
 	c.Retry.complete(f)
 	c.Breaker.complete(f)
 	c.Adaptive = c.Adaptive.completed(f, c.MaxInFlight)
-}
-
-// Settings is the part of a guard's configuration that can change while it runs.
-type Settings struct {
-	// Limits, Keys and Utilization are as in [Config].
-	Limits      []Limit
-	Keys        []Key
-	Utilization float64
-	// Instances and Rank are as in [Partition].
-	Instances, Rank int
-	// Degraded makes caches answer from what they hold, stale or not, without
-	// loading it again, and refuses the calls whose priority is below ShedBelow.
-	// That is Normal by default, so only Background calls are shed.
-	Degraded  bool
-	ShedBelow Priority
-}
-
-// Settings returns a copy of the settings in force, with their defaults filled in.
-func (g *Guard) Settings() Settings {
-	s := *g.settings.Load()
-	s.complete(new(check.Fields), "", true) // which copies the slices
-	return s
-}
-
-// Update replaces the settings, whole or not at all. The change reaches the calls
-// that are waiting. A limit that keeps its Name keeps what it has spent, and may
-// not change its Kind, By or Unit. A share that grows because Instances falls does so
-// after [Partition.Settle] plus its window. A limit at which instances take turns is
-// silent for one window if those change. Of two concurrent updates, the later
-// replaces the earlier.
-func (g *Guard) Update(s Settings) error {
-	g.updating.Lock()
-	defer g.updating.Unlock()
-	if g.life.Err() != nil {
-		return ErrClosed
-	}
-	var bad check.Fields
-	s.complete(&bad, "", g.config.Partition.Discover != nil)
-	old := g.settings.Load().byName()
-	for _, l := range s.limits() {
-		was, ok := old[l.id]
-		bad.Require(!ok || was.Kind == l.Kind && was.By == l.By, "limit %q changes its Kind or By; give it a new Name", l.Name)
-		bad.Require(!ok || was.Unit == l.Unit, "limit %q changes its Unit; give it a new Name", l.Name)
-	}
-	if err := bad.Err("sluice"); err != nil {
-		return err
-	}
-	return g.apply(s)
-}
-
-// minUtilization keeps a stretched window within what a Duration holds.
-const minUtilization = 0.001
-
-func (s *Settings) complete(f *check.Fields, partition string, discovered bool) {
-	s.Limits, s.Keys = completeLimits(f, "Limits", s.Limits), completeKeys(f, s.Keys)
-	if s.Utilization == 0 {
-		s.Utilization = meter.DefaultUtilization
-	}
-	f.Require(s.Utilization == Auto || s.Utilization >= minUtilization && s.Utilization <= 1,
-		"Utilization is %v; it must be from %v to 1, or Auto", s.Utilization, minUtilization)
-	check.OrDefault(f, partition+"Instances", &s.Instances, 1)
-	check.OrDefault(f, partition+"Rank", &s.Rank, 0)
-	f.Require(max(s.Instances, s.Rank) <= maxFleet, "%sInstances and Rank must be at most %d", partition, maxFleet)
-	f.Require(discovered || s.Rank <= max(s.Instances, 0), "%sRank is %d, but there are only %d Instances", partition, s.Rank, s.Instances)
-	f.Require(s.ShedBelow.valid(), "ShedBelow is %d; use Background, Normal or Critical", s.ShedBelow)
-	for _, l := range s.limits() {
-		f.Require(meter.Kind(l.Kind).Paced() || l.Quota <= 0 || l.Quota >= s.Instances,
-			"limit %q has a Quota of %d, too little to split among %d Instances", l.Name, l.Quota, s.Instances)
-	}
-}
-
-// A keyedLimit is a limit with its full name.
-type keyedLimit struct {
-	*Limit
-	id ledger.Name
-}
-
-// limits lists the shared limits, and then those of each key.
-func (s *Settings) limits() (all []keyedLimit) {
-	for _, k := range append([]Key{{Limits: s.Limits}}, s.Keys...) {
-		for i := range k.Limits {
-			all = append(all, keyedLimit{&k.Limits[i], ledger.Name{Key: k.Name, Limit: k.Limits[i].Name}})
-		}
-	}
-	return all
-}
-
-// byName indexes the limits.
-func (s *Settings) byName() map[ledger.Name]*Limit {
-	limits := map[ledger.Name]*Limit{}
-	for _, l := range s.limits() {
-		limits[l.id] = l.Limit
-	}
-	return limits
-}
-
-func (g *Guard) apply(s Settings) error {
-	plan := admit.Plan{Instances: int64(s.Instances), Rank: int64(s.Rank)}
-	if s.Degraded {
-		plan.ShedBelow = s.ShedBelow.level()
-	}
-	for _, k := range s.Keys {
-		plan.Keys = append(plan.Keys, admit.KeyPlan{Name: k.Name, Background: k.Background})
-	}
-	utilization := s.Utilization
-	if utilization == Auto {
-		utilization = meter.DefaultUtilization
-	}
-	for _, l := range s.limits() {
-		plan.Limits = append(plan.Limits, admit.LimitPlan{
-			Name: l.id, Unit: meter.Unit(l.Unit), Endpoints: l.Endpoints, ByAccount: l.By&ByAccount != 0, ByEndpoint: l.By&ByEndpoint != 0,
-			Quota: meter.Quota{
-				Kind: meter.Kind(l.Kind), Units: int64(l.Quota), Burst: int64(l.Burst), Per: l.Per,
-				Location: l.Location, Reserve: l.Reserve, Utilization: utilization, Auto: s.Utilization == Auto,
-			},
-		})
-	}
-	if err := g.limiter.Apply(plan); err != nil {
-		return fmt.Errorf("sluice: %w", err)
-	}
-	g.settings.Store(&s)
-	return nil
 }

@@ -49,8 +49,9 @@
 // # Running it
 //
 // [Guard.Stats], [Config.OnEvent], [Config.Logger] and [Config.Tracer] show why calls wait.
-// [Guard.Update] changes the limits while they do. A [Store] keeps what the limits
-// have spent, and cached values, across restarts.
+// [Guard.Update] changes the limits while they do, and a [SettingsFile] holds them in
+// JSON, YAML or TOML. A [Store] keeps what the limits have spent, and cached values,
+// across restarts.
 //
 // # Other packages
 //
@@ -60,5 +61,6 @@
 //   - sluicedns discovers the fleet from DNS.
 //   - status serves a page that says what holds calls up, and who is behind it.
 //   - planner works out the quota that a workload needs.
+//   - sluicetest has a provider, a store and a fleet for your tests.
 //   - contrib/gossip, contrib/grpc, contrib/otel and contrib/prometheus are modules of their own.
 package sluice

@@ -24,6 +24,7 @@ const (
 	EventFleet    EventKind = "fleet"    // the fleet or this instance's readiness changed
 	EventStale    EventKind = "stale"    // a cache gave a stale or fallback answer
 	EventFault    EventKind = "fault"    // discovery, the Store or a callback failed in the background
+	EventSettings EventKind = "settings" // Update changed the settings
 )
 
 // An Event is something that an operator may want to know of. Fields that do
@@ -49,6 +50,9 @@ type Event struct {
 	// Cache names the cache concerned, and Age is that of its stale answer.
 	Cache string
 	Age   time.Duration
+	// Changes says how the settings changed, for people to read, such as
+	// `limit "app" Quota 100 -> 50; Instances 4 -> 5`.
+	Changes string `json:",omitzero"`
 }
 
 // emit runs the user's hook and log on this goroutine, which must be the user's.
@@ -122,8 +126,8 @@ func refusalEvent(call *Call, why *admit.Refusal) (_ Event, notable bool) {
 	return e, why.Cause != admit.Canceled && why.Cause != admit.Closed
 }
 
-// An eventLog writes the first event of each sort at once, and the rest as a count.
-// A nil eventLog writes nothing.
+// An eventLog writes the first event of each sort at once, and the rest as a count. Changes
+// of settings are all written. A nil eventLog writes nothing.
 type eventLog struct {
 	logger *slog.Logger
 	guard  string
@@ -154,7 +158,7 @@ func (l *eventLog) add(ctx context.Context, e Event) {
 		return
 	}
 	kept := e // or e would be allocated where there is no log
-	if l.folder.First(sortOf(&kept), func(count int) { l.write(context.Background(), &kept, count) }) {
+	if e.Kind == EventSettings || l.folder.First(sortOf(&kept), func(count int) { l.write(context.Background(), &kept, count) }) {
 		l.write(ctx, &kept, 1)
 	}
 }
@@ -171,7 +175,7 @@ func (l *eventLog) write(ctx context.Context, e *Event, count int) {
 	attrs := []slog.Attr{slog.String("guard", l.guard), slog.Int("count", count)}
 	for _, a := range [...][2]string{
 		{"endpoint", e.Call.Endpoint}, {"account", e.Call.Account}, {"key", e.Key}, {"reason", string(e.Reason)},
-		{"limit", e.Limit}, {"state", string(e.Breaker)}, {"cache", e.Cache},
+		{"limit", e.Limit}, {"state", string(e.Breaker)}, {"cache", e.Cache}, {"changes", e.Changes},
 	} {
 		if a[1] != "" {
 			attrs = append(attrs, slog.String(a[0], a[1]))
@@ -182,7 +186,7 @@ func (l *eventLog) write(ctx context.Context, e *Event, count int) {
 	}
 	level := slog.LevelWarn
 	switch e.Kind {
-	case EventRetry:
+	case EventRetry, EventSettings:
 		level = slog.LevelInfo
 	case EventBreaker:
 		attrs = append(attrs, slog.String("scope", e.Scope.String()))

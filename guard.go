@@ -42,13 +42,11 @@ type Guard struct {
 
 // New returns a guard, or an error that names each bad field of the config.
 // With Partition.Discover it waits up to 250 ms for the first answer.
-func New(config Config) (*Guard, error) {
+func New(config Config) (*Guard, error) { return newGuard(config, config.settings()) }
+
+func newGuard(config Config, settings Settings) (*Guard, error) {
 	var bad check.Fields
 	config.complete(&bad)
-	settings := Settings{
-		Limits: config.Limits, Keys: config.Keys, Utilization: config.Utilization,
-		Instances: config.Partition.Instances, Rank: config.Partition.Rank,
-	}
 	settings.complete(&bad, "Partition.", config.Partition.Discover != nil)
 	hedging := config.Hedge.policy(&bad)
 	if err := bad.Err("sluice"); err != nil {

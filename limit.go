@@ -11,6 +11,9 @@ import (
 )
 
 // A Limit is one of the provider's published quotas, for the whole fleet.
+//
+// To keep limits in a file, use [SettingsFile]. A Limit's own JSON has numbers for its
+// Per, Kind and By, and loses its Location, which moves a daily reset to midnight UTC.
 type Limit struct {
 	// Name identifies the limit in errors, statistics, the Store and
 	// [Guard.Update]. It must be unique. Default "limit-1", "limit-2" and so on.

@@ -1,0 +1,8 @@
+limits:
+  - quota: 5
+    per: 1m
+    kind: Bucket
+    by: account
+  - quota: 9
+    kind: daily
+    location: Asia/Shanghai
