@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func ExamplePartition() {
@@ -46,7 +46,7 @@ func ExamplePartition_discover() {
 }
 
 func ExamplePartition_borrow() {
-	var relay sluice.Relay = new(fakerelay.Hub).Port() // contrib/gossip has a real one
+	var relay sluice.Relay = sluicetest.NewFleet(sluicetest.FleetConfig{}).Join() // contrib/gossip has a real one
 
 	g, err := sluice.New(sluice.Config{
 		Limits:    []sluice.Limit{{Name: "app", Quota: 100, Per: time.Second}},

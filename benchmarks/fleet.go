@@ -2,10 +2,12 @@ package main
 
 import (
 	"fmt"
+	"net/http/httptest"
 	"testing"
 	"time"
 
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 const (
@@ -82,8 +84,8 @@ func useOfQuota(t *testing.T, e effort) table {
 
 // play runs a new provider and a new fleet, and returns the measured cells of a row.
 func (s fleetScenario) play(t *testing.T, side fleetSide, e fleetEffort) []string {
-	provider := fakeprovider.New(fakeprovider.Config{Limits: []fakeprovider.Limit{{Name: "app", Quota: quota, Per: time.Second}}})
-	server := provider.Listen()
+	provider := sluicetest.NewProvider(sluicetest.ProviderConfig{Limits: []sluice.Limit{{Name: "app", Quota: quota, Per: time.Second}}})
+	server := httptest.NewServer(provider)
 	defer server.Close()
 
 	addrs := freeAddrs(t, 1+fleetSize)
@@ -133,11 +135,11 @@ func (s fleetScenario) play(t *testing.T, side fleetSide, e fleetEffort) []strin
 
 // A reading is the provider's counts at one moment.
 type reading struct {
-	fakeprovider.Stats
+	sluicetest.ProviderStats
 	at time.Time
 }
 
-func readMeter(p *fakeprovider.Provider) reading { return reading{p.Stats(), time.Now()} }
+func readMeter(p *sluicetest.Provider) reading { return reading{p.Stats(), time.Now()} }
 
 func (r reading) usedSince(earlier reading) string {
 	return fmt.Sprintf("%.1f%%", 100*float64(r.Served-earlier.Served)/quota/r.at.Sub(earlier.at).Seconds())

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // Every side gets these settings, where it has them. The retries and the
@@ -82,11 +82,8 @@ func (s setup) followRate(ctx context.Context, set func(perSecond float64)) {
 }
 
 func retryAfter(err error) (time.Duration, bool) {
-	var throttle *fakeprovider.Throttle
-	if errors.As(err, &throttle) {
-		return throttle.RetryAfter, true
-	}
-	return 0, false
+	v, _ := sluicetest.VerdictOf(err)
+	return v.RetryAfter, v.Class == sluice.ClassThrottled
 }
 
 func newSluice(ctx context.Context, s setup) *sluice.Guard {
@@ -94,12 +91,6 @@ func newSluice(ctx context.Context, s setup) *sluice.Guard {
 		Limits:      []sluice.Limit{{Quota: cmp.Or(s.quota, quota), Per: time.Second, Burst: s.burst}},
 		Utilization: utilization,
 		Breaker:     sluice.BreakerConfig{Cooldown: s.cooldown, MaxCooldown: s.cooldown},
-		Classify: func(err error) sluice.Verdict {
-			if wait, ok := retryAfter(err); ok {
-				return sluice.Verdict{Class: sluice.ClassThrottled, RetryAfter: wait}
-			}
-			return sluice.Verdict{}
-		},
 	}
 	if s.fleet != nil {
 		cfg.Partition = sluice.Partition{
@@ -164,7 +155,7 @@ func failsafePolicies(cooldown time.Duration) []failsafe.Policy[int] {
 			return -1
 		}).
 		AbortOnErrors(circuitbreaker.ErrOpen, ratelimiter.ErrExceeded)
-	breaker := circuitbreaker.NewBuilder[int]().HandleErrors(fakeprovider.ErrDown).WithFailureThreshold(tripAfter).WithSuccessThreshold(1)
+	breaker := circuitbreaker.NewBuilder[int]().HandleErrors(sluicetest.ErrDown).WithFailureThreshold(tripAfter).WithSuccessThreshold(1)
 	if cooldown > 0 {
 		breaker.WithDelay(cooldown)
 	}
@@ -195,7 +186,7 @@ func glue(cooldown time.Duration, wait func(context.Context) error) doFunc {
 	breaker := gobreaker.NewCircuitBreaker[int](gobreaker.Settings{
 		Timeout:     cooldown,
 		ReadyToTrip: func(c gobreaker.Counts) bool { return c.ConsecutiveFailures >= tripAfter },
-		IsExcluded:  func(err error) bool { return err != nil && !errors.Is(err, fakeprovider.ErrDown) },
+		IsExcluded:  func(err error) bool { return err != nil && !errors.Is(err, sluicetest.ErrDown) },
 	})
 	return func(ctx context.Context, fn work) (int, error) {
 		schedule := &hinted{BackOff: backoff.NewExponentialBackOff(backoff.WithInitialInterval(retryBase), backoff.WithMaxInterval(retryCap))}

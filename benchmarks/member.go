@@ -102,7 +102,7 @@ func (c memberConfig) callProvider(ctx context.Context) (int, error) {
 	defer resp.Body.Close()
 	_, err = io.Copy(io.Discard, resp.Body)
 	if resp.StatusCode == http.StatusTooManyRequests {
-		wait, _ := time.ParseDuration(resp.Header.Get("Retry-After") + "s")
+		wait, _ := time.ParseDuration(resp.Header.Get("Retry-After-Ms") + "ms")
 		return 0, sluice.Throttled(nil, wait)
 	}
 	return 1, err

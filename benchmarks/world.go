@@ -9,7 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // A scenario plays one load against each entrant, in virtual time.
@@ -55,7 +56,7 @@ func (s scenario) measure(t *testing.T, e effort) table {
 // A world is one run: a provider, and the callers that load it until ctx ends.
 type world struct {
 	ctx      context.Context
-	provider *fakeprovider.Provider
+	provider *sluicetest.Provider
 	random   *rand.Rand // for the scenario's own goroutine
 	began    time.Time
 	callers  sync.WaitGroup
@@ -65,8 +66,8 @@ func inWorld(t *testing.T, seed uint64, play func(*world) []float64) (values []f
 	synctest.Test(t, func(t *testing.T) {
 		ctx, end := context.WithCancel(t.Context())
 		w := &world{ctx: ctx, random: rand.New(rand.NewPCG(seed, 0)), began: time.Now()}
-		w.provider = fakeprovider.New(fakeprovider.Config{
-			Limits: []fakeprovider.Limit{{Name: "app", Quota: quota, Per: time.Second}},
+		w.provider = sluicetest.NewProvider(sluicetest.ProviderConfig{
+			Limits: []sluice.Limit{{Name: "app", Quota: quota, Per: time.Second}},
 			Jitter: 30 * time.Millisecond, Latency: 20 * time.Millisecond, Seed: seed,
 		})
 		values = play(w)
@@ -81,7 +82,7 @@ func (w *world) now() time.Duration { return time.Since(w.began) }
 
 // call returns the time at which the provider answered, in milliseconds.
 func (w *world) call(ctx context.Context) (int, error) {
-	err := w.provider.Call(ctx, fakeprovider.Request{})
+	err := w.provider.Call(ctx, sluice.Call{})
 	return int(w.now().Milliseconds()), err
 }
 

@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -18,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
 )
 
 func TestPostponementsCostNoAttempts(t *testing.T) {
@@ -282,39 +280,5 @@ func TestDamagedJobBlocksOnlyItsLane(t *testing.T) {
 		assert.Equal(t, []string{"sound"}, r.order())
 		assert.True(t, r.Stats().Failing)
 		assert.Equal(t, 1, r.Stats().Ready)
-	})
-}
-
-func TestTenThousandJobsThroughAnOutageAndASpentQuota(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const jobs = 10_000
-		provider := fakeprovider.New(fakeprovider.Config{
-			Limits: []fakeprovider.Limit{{Name: "app", Quota: 20, Per: time.Second}, {Name: "day", Quota: 6000, Kind: fakeprovider.Daily}},
-			Jitter: 100 * time.Millisecond, Latency: 50 * time.Millisecond,
-		})
-		r := newRig(t, sluice.Config{
-			Limits: []sluice.Limit{{Name: "app", Quota: 20, Per: time.Second}, {Name: "day", Quota: 6000, Kind: sluice.Daily}},
-		}, Config[string]{Attempts: 3, Handle: func(ctx context.Context, _ string) error {
-			return provider.Call(ctx, fakeprovider.Request{})
-		}})
-		for i := range jobs {
-			r.add(Job[string]{Call: sluice.Call{Endpoint: "ship", Account: strconv.Itoa(i % 20)}})
-		}
-		r.start()
-		pass(time.Minute)
-		provider.SetDown(true)
-		pass(time.Hour)
-		provider.SetDown(false)
-		pass(22 * time.Hour)
-		assert.Equal(t, 6000, provider.Stats().Calls(), "the day's quota is spent")
-		pass(2 * time.Hour)
-
-		stats, seen := r.Stats(), provider.Stats()
-		t.Logf("handled %d, dead %d, throttled %d, failed during the outage %d", stats.Handled, stats.Dead, seen.Throttled, seen.Failed)
-		assert.EqualValues(t, jobs, stats.Handled)
-		assert.Equal(t, jobs, seen.Served)
-		assert.Zero(t, stats.Dead)
-		assert.Zero(t, seen.Throttled)
-		assert.Positive(t, seen.Failed)
 	})
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
 )
 
 // peak is the most handlers that started within any one second.
@@ -44,7 +43,7 @@ func TestAWriteThatStallsBunchesNoHandlers(t *testing.T) {
 		guard := sluice.Config{Limits: []sluice.Limit{{Quota: 20, Per: time.Second, Burst: burst}}, Utilization: 1}
 		stall := func() { time.Sleep(3 * time.Second) }
 		bubble(t, fmt.Sprint("TryNow, burst ", burst), func(t *testing.T) {
-			store := fakestore.New()
+			store := NewHookedStore()
 			r := newRig(t, guard, Config[string]{Store: store})
 			store.OnWrite(firstOnly(stall))
 			var callers sync.WaitGroup
@@ -66,7 +65,7 @@ func TestAWriteThatStallsBunchesNoHandlers(t *testing.T) {
 			}
 		})
 		bubble(t, fmt.Sprint("Run, burst ", burst), func(t *testing.T) {
-			store := fakestore.New()
+			store := NewHookedStore()
 			r := newRig(t, guard, Config[string]{Store: store, Workers: 64})
 			for range 100 {
 				r.add(Job[string]{})
@@ -83,7 +82,7 @@ func TestAWriteThatStallsBunchesNoHandlers(t *testing.T) {
 func TestAStoreThatIsAlwaysSlowCostsNoQuota(t *testing.T) {
 	slow := func() error { time.Sleep(40 * time.Millisecond); return nil }
 	bubble(t, "Run", func(t *testing.T) {
-		store := fakestore.New()
+		store := NewHookedStore()
 		r := newRig(t, sluice.Config{Limits: []sluice.Limit{{Quota: 5, Per: time.Second}, {Quota: 100, Kind: sluice.Daily}}}, Config[string]{Store: store})
 		for range 100 {
 			r.add(Job[string]{})
@@ -96,7 +95,9 @@ func TestAStoreThatIsAlwaysSlowCostsNoQuota(t *testing.T) {
 		assert.Less(t, r.seen()[99].at, 30*time.Second)
 	})
 	bubble(t, "TryNow", func(t *testing.T) {
-		r := newRig(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Per: time.Hour}}}, Config[string]{Store: fakestore.New().OnWrite(slow)})
+		store := NewHookedStore()
+		store.OnWrite(slow)
+		r := newRig(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Per: time.Hour}}}, Config[string]{Store: store})
 		_, done, err := r.TryNow(t.Context(), Job[string]{})
 		assert.NoError(t, err)
 		assert.True(t, done)
@@ -105,11 +106,11 @@ func TestAStoreThatIsAlwaysSlowCostsNoQuota(t *testing.T) {
 
 func TestAStoreThatCrashesHasOnlyFailed(t *testing.T) {
 	for name, crash := range map[string]func(){"panicked": func() { panic("oops") }, "ended its goroutine": runtime.Goexit} {
-		for method, hook := range map[string]func(*fakestore.Store, func() error) *fakestore.Store{
-			"Write": (*fakestore.Store).OnWrite, "Scan": (*fakestore.Store).OnScan,
+		for method, hook := range map[string]func(HookedStore, func() error){
+			"Write": HookedStore.OnWrite, "Scan": HookedStore.OnScan,
 		} {
 			bubble(t, method+" "+name, func(t *testing.T) {
-				store := fakestore.New()
+				store := NewHookedStore()
 				r := newRig(t, sluice.Config{}, Config[string]{Store: store})
 				hook(store, firstOnly(crash))
 				_, _, err := r.TryNow(t.Context(), Job[string]{})
@@ -164,7 +165,7 @@ func TestAGuardsHookKillsNoJobAndStopsNoOther(t *testing.T) {
 func TestWritesThatFitTheHeadroomCostNoRate(t *testing.T) {
 	for _, burst := range []int{1, 10} {
 		bubble(t, fmt.Sprint("burst ", burst), func(t *testing.T) {
-			store := fakestore.New()
+			store := NewHookedStore()
 			r := newRig(t, sluice.Config{Limits: []sluice.Limit{{Quota: 100, Per: time.Second, Burst: burst}}}, Config[string]{Store: store})
 			for range 200 {
 				r.add(Job[string]{})

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
 	"github.com/sluice/sluice/sluicehttp"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 var (
@@ -408,11 +408,22 @@ func TestOneTaobaoWriteDoesNotEmptyTheCache(t *testing.T) {
 	})
 }
 
+// A discreetRelay fails the test if it is given a secret.
+type discreetRelay struct {
+	sluice.Relay
+	t *testing.T
+}
+
+func (r discreetRelay) Publish(topic string, message []byte) {
+	assert.NotContains(r.t, topic+string(message), "SECRET")
+	r.Relay.Publish(topic, message)
+}
+
 func TestAWriteReachesTheOtherInstances(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var hub fakerelay.Hub
+		fleet := sluicetest.NewFleet(sluicetest.FleetConfig{})
 		instance := func() *rig {
-			return newRig(t, sluice.Config{Partition: sluice.Partition{Relay: hub.Port()}}, sluicehttp.Config{Cache: cacheAll(minute)}, counting())
+			return newRig(t, sluice.Config{Partition: sluice.Partition{Relay: discreetRelay{fleet.Join(), t}}}, sluicehttp.Config{Cache: cacheAll(minute)}, counting())
 		}
 		writer, reader := instance(), instance()
 		const target = "/SECRET?token=SECRET"
@@ -421,7 +432,6 @@ func TestAWriteReachesTheOtherInstances(t *testing.T) {
 		writer.send("PUT "+target, "")
 		synctest.Wait()
 		assert.Equal(t, "2", reader.get(target, "Authorization: another").body)
-		assert.NotContains(t, fmt.Sprint(hub.Published()), "SECRET")
 	})
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/fakemodel"
 	"github.com/sluice/sluice/sluicehttp"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // usedBy64 has 64 callers repeat a request for 20 minutes, and returns the part of a quota
@@ -74,17 +75,17 @@ func TestAModelsTokensAreUsedWithNoThrottle(t *testing.T) {
 				t.Skip("needs -all")
 			}
 			dice := rand.New(rand.NewPCG(1, 0))
-			model := fakemodel.New(fakemodel.Config{
-				Requests: 1000, Tokens: quota, Output: func() int { return 200 + dice.IntN(601) }, PerToken: time.Second / 50, NoHeaders: c.noHeaders,
-			})
-			provider := sluicehttp.Anthropic()
+			provider, dialect := sluicehttp.Anthropic(), sluicetest.Anthropic
 			if c.line == chat {
-				provider = sluicehttp.OpenAI()
+				provider, dialect = sluicehttp.OpenAI(), sluicetest.OpenAI
 			}
+			model := fakemodel.New(fakemodel.Config{
+				Dialect: dialect, Requests: 1000, Tokens: quota, Output: func() int { return 200 + dice.IntN(601) }, PerToken: time.Second / 50, NoHeaders: c.noHeaders,
+			})
 			transport := newTransport(t, newGuard(t, sluice.Config{Limits: c.limits, Utilization: 0.95}), sluicehttp.Config{Base: model, Provider: provider, Call: c.call})
 			used := usedBy64(transport, func() *http.Request {
 				return request(c.line, `{"model":"m","max_tokens":4096,"stream":true,"messages":[{"role":"user","content":"Sing."}]}`, jsonType)
-			}, func() int { return model.Stats().Charged }, quota)
+			}, func() int { return model.Stats().Units.OutputTokens }, quota)
 			t.Logf("%.1f%% used, %+v", 100*used, model.Stats())
 			if c.call == nil { // the others are measured for comparison
 				assert.GreaterOrEqual(t, used, 0.9)
@@ -103,7 +104,9 @@ func reservingAll(_ *sluicehttp.Request, call sluice.Call) sluice.Call {
 func TestAnswersThatSuddenlyGrowHoldUpLaterCalls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var length atomic.Int64
-		model := fakemodel.New(fakemodel.Config{Requests: 1000, Tokens: 80_000, Output: func() int { return int(length.Load()) }, PerToken: time.Second / 50})
+		model := fakemodel.New(fakemodel.Config{
+			Dialect: sluicetest.Anthropic, Requests: 1000, Tokens: 80_000, Output: func() int { return int(length.Load()) }, PerToken: time.Second / 50,
+		})
 		transport := newTransport(t, newGuard(t, sluice.Config{Utilization: 0.95, MaxWait: time.Hour, Limits: []sluice.Limit{
 			{Quota: 80_000, Per: time.Minute, Kind: sluice.Bucket, Burst: 60_000, Unit: sluice.OutputTokens},
 		}}), sluicehttp.Config{Base: model, Provider: sluicehttp.Anthropic()})

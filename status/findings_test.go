@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
 	"github.com/sluice/sluice/queue"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func newGuard(t testing.TB, config sluice.Config) *sluice.Guard {
@@ -130,9 +130,9 @@ func TestWarningsOfAQuotaThatCouldBeOverspent(t *testing.T) {
 	day := limits{app(50), {Name: "day", Quota: 1000, Kind: sluice.Daily}}
 	discovered := sluice.Partition{Discover: func(context.Context) (sluice.Fleet, error) { return sluice.Fleet{Size: 1}, nil }}
 	for want, config := range map[string]sluice.Config{
-		"":        {Limits: day, Store: fakestore.New()},
+		"":        {Limits: day, Store: new(sluicetest.Store)},
 		"restart": {Limits: day},
-		"fleet":   {Limits: day, Store: fakestore.New(), Partition: discovered},
+		"fleet":   {Limits: day, Store: new(sluicetest.Store), Partition: discovered},
 	} {
 		h, got := Handler(newGuard(t, config)).(*handler), ""
 		for _, w := range h.report().Warnings {

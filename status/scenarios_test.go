@@ -14,11 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
 	"github.com/sluice/sluice/queue"
 	"github.com/sluice/sluice/sluicehttp"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 type (
@@ -340,9 +338,9 @@ func TestScenariosOfTheProvider(t *testing.T) {
 		},
 		"the real quota is half the configured one": {
 			cause: func(ctx context.Context, s *scene) {
-				api := fakeprovider.New(fakeprovider.Config{Limits: []fakeprovider.Limit{{Quota: 20, Per: time.Second}}})
+				api := sluicetest.NewProvider(sluicetest.ProviderConfig{Limits: []sluice.Limit{{Quota: 20, Per: time.Second}}})
 				providerAnswers(func(ctx context.Context) error {
-					if err := api.Call(ctx, fakeprovider.Request{}); err != nil {
+					if err := api.Call(ctx, sluice.Call{}); err != nil {
 						return sluice.Throttled(err, 0)
 					}
 					return nil
@@ -376,7 +374,7 @@ func TestScenariosOfTheProvider(t *testing.T) {
 
 func TestScenariosOfThisProgram(t *testing.T) {
 	brokenStore := func(l sluice.Limit, always start, want string) scenario {
-		store := fakestore.New()
+		store := new(sluicetest.Store)
 		return scenario{
 			config: sluice.Config{Store: store, Limits: limits{l}}, always: always, want: []string{want},
 			cause: func(ctx context.Context, s *scene) {
@@ -485,9 +483,9 @@ func enqueue(ctx context.Context, s *scene, q *queue.Queue[int], n int, job queu
 
 // borrowing makes the guard one of five, whose others are idle.
 func borrowing(load start) scenario {
-	network := fakerelay.NewNetwork(fakerelay.Calm, 1)
+	network := sluicetest.NewFleet(sluicetest.FleetConfig{Network: sluicetest.Network{Latency: time.Millisecond, Jitter: 2 * time.Millisecond}, Seed: 1})
 	config := func(rank int) sluice.Config {
-		return sluice.Config{Limits: limits{app(100)}, Partition: sluice.Partition{Instances: 5, Rank: rank, Relay: network.Port(), Borrow: true}}
+		return sluice.Config{Limits: limits{app(100)}, Partition: sluice.Partition{Instances: 5, Rank: rank, Relay: network.Join(), Borrow: true}}
 	}
 	return scenario{config: config(1), cause: load, always: func(ctx context.Context, s *scene) {
 		for rank := 2; rank <= 5; rank++ {

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 var bigShop, smallShop = sluice.Call{Account: "big"}, sluice.Call{Account: "small"}
@@ -33,7 +33,7 @@ func TestAnAccountHasItsOwnPace(t *testing.T) {
 		"sliding":   {Limits: perShop(sluice.Limit{Quota: 5, Per: time.Second})},
 		"bucket":    {Limits: perShop(sluice.Limit{Quota: 5, Per: time.Second, Kind: sluice.Bucket})},
 		"pairs":     {Limits: perShop(sluice.Limit{Quota: 5, Per: time.Second, By: sluice.ByEndpoint})},
-		"stored":    {Limits: perShop(sluice.Limit{Quota: 5, Per: time.Second}), Store: fakestore.New()},
+		"stored":    {Limits: perShop(sluice.Limit{Quota: 5, Per: time.Second}), Store: new(sluicetest.Store)},
 		"a key's":   {Keys: []sluice.Key{{Name: "a", Limits: perShop(sluice.Limit{Quota: 5, Per: time.Second})}}},
 		"in fleets": {Limits: perShop(sluice.Limit{Quota: 10, Per: time.Second}), Partition: sluice.Partition{Instances: 2}},
 	} {
@@ -112,7 +112,7 @@ func TestARestartGivesABigAccountNoFreshQuota(t *testing.T) {
 	} {
 		for _, crashes := range []bool{false, true} {
 			synctest.Test(t, func(t *testing.T) {
-				store, sent := fakestore.New(), 0
+				store, sent := new(sluicetest.Store), 0
 				for range 3 {
 					g := raise(t, newGuard(t, sluice.Config{Limits: perShop(limit), Store: store}), 200, 20*limit.Burst)
 					if sent += spendAll(g, bigShop); !crashes {

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func ordersOf(account string) sluice.Call {
@@ -21,11 +22,11 @@ func ordersOf(account string) sluice.Call {
 
 func TestAnAccountsFailuresAreItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var events eventRecorder
-		g := newGuard(t, sluice.Config{OnEvent: events.add})
+		events := new(sluicetest.Recorder)
+		g := newGuard(t, sluice.Config{OnEvent: events.OnEvent})
 		failTimes(t, g, 20, ordersOf("broken"), errDown)
 		failTimes(t, g, 20, sluice.Call{Endpoint: "prices", Attempts: 1}, errDown)
-		opened := events.of(sluice.EventBreaker)
+		opened := events.Events(sluice.EventBreaker)
 		require.Len(t, opened, 2)
 		assert.Equal(t, []sluice.Scope{sluice.ScopeCall, sluice.ScopeEndpoint}, []sluice.Scope{opened[0].Scope, opened[1].Scope})
 		refusal := errorOf(t, do(t.Context(), g, ordersOf("broken"), succeed))

@@ -14,8 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
 )
 
 func TestAutoUsesTheQuotaOnEveryNetwork(t *testing.T) {
@@ -123,7 +121,7 @@ func TestAutoFallsBackWhereItWouldUseLessThanTheDefault(t *testing.T) {
 			g := newGuard(t, sluice.Config{Limits: []sluice.Limit{row.limit}, Utilization: sluice.Auto, Retry: sluice.RetryConfig{Attempts: 1}})
 			defer flood(200, func(ctx context.Context) error {
 				return do(ctx, g, sluice.Call{}, func(context.Context) error {
-					if began := time.Now(); l.call(fakeprovider.Request{}) != nil || time.Since(began).Truncate(time.Second) == 5*time.Second {
+					if began := time.Now(); l.call(sluice.Call{}) != nil || time.Since(began).Truncate(time.Second) == 5*time.Second {
 						return context.DeadlineExceeded
 					}
 					return nil
@@ -236,14 +234,14 @@ func TestAutoCountsCorrectedUnits(t *testing.T) {
 				return do(ctx, g, estimate(800), func(ctx context.Context) error {
 					cost := 100 + int(calls.Add(1)%5)*100
 					defer sluice.Correct(ctx, sluice.Units{InputTokens: cost})
-					return l.call(fakeprovider.Request{Cost: cost})
+					return l.call(sluice.Call{Cost: cost, Units: sluice.Units{InputTokens: cost}})
 				})
 			})
 			used = l.usedDuring(30*time.Second) / 100
 			stop()
 			t.Logf("%v: %.1f%% used", kind, used)
 			assert.Zero(t, l.Stats().Throttled)
-			assert.EqualValues(t, l.Stats().Units, g.Stats().Limits[0].Spent)
+			assert.EqualValues(t, l.Stats().Cost, g.Stats().Limits[0].Spent)
 			assert.Zero(t, g.Stats().Limits[0].Open)
 		})
 		return used
@@ -319,7 +317,7 @@ func TestAutoInAFleet(t *testing.T) {
 		t.Run(fmt.Sprintf("%v, %d busy, Borrow %t", row.kind, row.busy, row.borrow), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				limit := sluice.Limit{Name: "app", Quota: 100, Per: time.Second, Kind: row.kind, Burst: row.burst}
-				f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: []sluice.Limit{limit}})
+				f := newSharingFleet(t, 5, calm, sluice.Config{Limits: []sluice.Limit{limit}})
 				f.startAll(func(c *sluice.Config) { c.Utilization, c.Partition.Borrow = sluice.Auto, row.borrow })
 				l := newLink(row.network, 1, limit)
 				for _, g := range f.guards[:row.busy] {

@@ -2,14 +2,13 @@ package test
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 const ms = time.Millisecond
@@ -55,7 +54,7 @@ func freezing(from, length time.Duration) network {
 
 // A link is a provider at the far end of a network.
 type link struct {
-	*fakeprovider.Provider
+	*sluicetest.Provider
 	began time.Time
 
 	mu      sync.Mutex
@@ -65,14 +64,7 @@ type link struct {
 
 // newLink makes a provider that enforces the limits.
 func newLink(n network, seed uint64, limits ...sluice.Limit) *link {
-	var enforced []fakeprovider.Limit
-	for _, l := range limits {
-		enforced = append(enforced, fakeprovider.Limit{
-			Name: l.Name, Quota: l.Quota, Per: l.Per, Kind: fakeprovider.Kind(l.Kind), Burst: l.Burst,
-			ByAccount: l.By&sluice.ByAccount != 0, ByEndpoint: l.By&sluice.ByEndpoint != 0,
-		})
-	}
-	return &link{Provider: fakeprovider.New(fakeprovider.Config{Limits: enforced}), began: time.Now(), network: n, random: rand.New(rand.NewPCG(seed, 0))}
+	return &link{Provider: sluicetest.NewProvider(sluicetest.ProviderConfig{Limits: limits}), began: time.Now(), network: n, random: rand.New(rand.NewPCG(seed, 0))}
 }
 
 func (l *link) reroute(n network) {
@@ -82,32 +74,27 @@ func (l *link) reroute(n network) {
 }
 
 // call goes on whatever becomes of its caller, as a packet does.
-func (l *link) call(r fakeprovider.Request) error {
+func (l *link) call(call sluice.Call) error {
 	l.mu.Lock()
 	out, back := l.network(l.random, time.Since(l.began))
 	l.mu.Unlock()
 	time.Sleep(out)
-	err := l.Call(context.Background(), r)
+	err := l.Call(context.Background(), call)
 	time.Sleep(back)
-	if throttle := new(fakeprovider.Throttle); errors.As(err, &throttle) {
-		return sluice.Throttled(err, throttle.RetryAfter)
-	}
 	return err
 }
 
 func (l *link) through(g *sluice.Guard, call sluice.Call) func(context.Context) error {
 	return func(ctx context.Context) error {
-		return do(ctx, g, call, func(context.Context) error {
-			return l.call(fakeprovider.Request{Endpoint: call.Endpoint, Account: call.Account, Cost: call.Cost})
-		})
+		return do(ctx, g, call, func(context.Context) error { return l.call(call) })
 	}
 }
 
 // usedDuring returns the units that the provider serves in each second of the coming span.
 func (l *link) usedDuring(span time.Duration) float64 {
-	before := l.Stats().Units
+	before := l.Stats().Cost
 	time.Sleep(span)
-	return float64(l.Stats().Units-before) / span.Seconds()
+	return float64(l.Stats().Cost-before) / span.Seconds()
 }
 
 func autoGuard(t testing.TB, limits ...sluice.Limit) *sluice.Guard {

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
 )
 
 var all = flag.Bool("all", false, "run the long simulations")
@@ -25,7 +24,7 @@ const briefWait = 500 * time.Millisecond
 // inSharingFleet runs a test on five instances that share 100 a second.
 func inSharingFleet(t *testing.T, test func(*testing.T, *sharingFleet)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: perSecond(100), MaxWait: briefWait}).startAll()
+		f := newSharingFleet(t, 5, calm, sluice.Config{Limits: perSecond(100), MaxWait: briefWait}).startAll()
 		test(t, f)
 		f.assertNoThrottle()
 	})
@@ -50,7 +49,7 @@ func TestCallsWithinTheShareSendNothingAndWaitForNothing(t *testing.T) {
 			time.Sleep(11 * time.Millisecond)
 		}
 		time.Sleep(time.Hour)
-		assert.Empty(t, f.network.Published())
+		assert.Empty(t, f.network.messages())
 	})
 }
 
@@ -92,7 +91,7 @@ func TestRetryAfterDoesNotCountOnLoans(t *testing.T) {
 func inHourlyFleet(t *testing.T, maxInFlight int, test func(*testing.T, *sharingFleet)) {
 	synctest.Test(t, func(t *testing.T) {
 		limits := []sluice.Limit{{Name: "hour", Quota: 500, Burst: 500, Per: time.Hour}}
-		f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: limits, MaxInFlight: maxInFlight, MaxWait: 10 * time.Minute}).startAll()
+		f := newSharingFleet(t, 5, calm, sluice.Config{Limits: limits, MaxInFlight: maxInFlight, MaxWait: 10 * time.Minute}).startAll()
 		test(t, f)
 		f.assertNoThrottle()
 	})
@@ -130,7 +129,7 @@ func TestALendersOwnCallsAreServedInTime(t *testing.T) {
 func TestALenderMissesNoTurnOfAnotherLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		orders := sluice.Limit{Name: "orders", Quota: 2, Per: time.Second, Endpoints: []string{"orders"}}
-		f := newSharingFleet(t, 3, fakerelay.Calm, sluice.Config{Limits: append(perSecond(15), orders), MaxWait: time.Hour})
+		f := newSharingFleet(t, 3, calm, sluice.Config{Limits: append(perSecond(15), orders), MaxWait: time.Hour})
 		f.startAll(func(c *sluice.Config) { c.Partition.Rank = len(f.guards) + 1 })
 		defer f.flood(0, 8, sluice.Call{})()
 		var waiters sync.WaitGroup
@@ -182,7 +181,7 @@ func TestWhatCannotBeLentKeepsItsShare(t *testing.T) {
 		"open calls":             {Name: "app", Quota: 5, Kind: sluice.Concurrent},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: []sluice.Limit{l}})
+			f := newSharingFleet(t, 5, calm, sluice.Config{Limits: []sluice.Limit{l}})
 			f.startAll(func(c *sluice.Config) { c.Partition.Rank = len(f.guards) + 1 })
 			stop := flood(4, func(ctx context.Context) error {
 				return do(ctx, f.guards[0], sluice.Call{}, func(context.Context) error { time.Sleep(time.Millisecond); return nil })
@@ -190,7 +189,7 @@ func TestWhatCannotBeLentKeepsItsShare(t *testing.T) {
 			time.Sleep(2 * time.Second)
 			stop()
 			assert.NotZero(t, f.guards[0].Stats().Admitted, name)
-			assert.Empty(t, f.network.Published(), name)
+			assert.Empty(t, f.network.messages(), name)
 		})
 	}
 }
@@ -199,7 +198,7 @@ func TestBorrowedTokensAreNotRefundedAndTopUpsArePaid(t *testing.T) {
 	for name, row := range map[string]struct{ estimate, actual int }{"a refund": {400, 100}, "a top-up": {100, 400}, "no estimate": {0, 100}} {
 		synctest.Test(t, func(t *testing.T) {
 			limits := []sluice.Limit{{Name: "app", Quota: 20_000, Per: time.Second, Unit: sluice.Tokens, Burst: 2000}}
-			f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: limits}).startAll()
+			f := newSharingFleet(t, 5, calm, sluice.Config{Limits: limits}).startAll()
 			stop := flood(8, func(ctx context.Context) error {
 				return do(ctx, f.guards[0], sluice.Call{Cost: row.actual, Units: sluice.Units{OutputTokens: row.estimate}}, func(ctx context.Context) error {
 					sluice.Correct(ctx, sluice.Units{OutputTokens: row.actual})
@@ -218,7 +217,7 @@ func TestBorrowedTokensAreNotRefundedAndTopUpsArePaid(t *testing.T) {
 
 func TestACallThatWasNotSentDoesNotRefundALoanToTheBorrower(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: []sluice.Limit{{Name: "app", Quota: 100, Per: time.Second, Burst: 100}}}).startAll()
+		f := newSharingFleet(t, 5, calm, sluice.Config{Limits: []sluice.Limit{{Name: "app", Quota: 100, Per: time.Second, Burst: 100}}}).startAll()
 		var calls atomic.Int64
 		stop := flood(8, func(ctx context.Context) error {
 			return do(ctx, f.guards[0], sluice.Call{}, func(context.Context) error {
@@ -237,7 +236,7 @@ func TestACallThatWasNotSentDoesNotRefundALoanToTheBorrower(t *testing.T) {
 
 func TestAThrottledInstanceStopsBorrowing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: perSecond(100)}).startAll()
+		f := newSharingFleet(t, 5, calm, sluice.Config{Limits: perSecond(100)}).startAll()
 		f.provider.SetQuota("app", 50)
 		defer f.flood(0, 8, sluice.Call{})()
 		time.Sleep(3 * time.Second)
@@ -265,7 +264,7 @@ func TestLoansAreCounted(t *testing.T) {
 
 func TestAFleetInMidUpgradeKeepsItsQuota(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: perSecond(100)})
+		f := newSharingFleet(t, 5, calm, sluice.Config{Limits: perSecond(100)})
 		f.startAll(func(c *sluice.Config) { c.Partition.Borrow = len(f.guards) < 3 })
 		for _, busy := range []int{0, 3, 4} {
 			defer f.flood(busy, 8, sluice.Call{})()
@@ -279,7 +278,7 @@ func TestAFleetInMidUpgradeKeepsItsQuota(t *testing.T) {
 
 func TestAnInstanceThatIsNoLongerCountedLendsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 1, fakerelay.Calm, sluice.Config{Limits: perSecond(100), MaxWait: briefWait})
+		f := newSharingFleet(t, 1, calm, sluice.Config{Limits: perSecond(100), MaxWait: briefWait})
 		leftAt := time.Now().Add(time.Minute)
 		for range 2 {
 			f.start(discovering(func() int {
@@ -299,7 +298,7 @@ func TestAnInstanceThatIsNoLongerCountedLendsNothing(t *testing.T) {
 
 func TestAPeerWithOtherLimitsLendsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 2, fakerelay.Calm, sluice.Config{Limits: perSecond(100)})
+		f := newSharingFleet(t, 2, calm, sluice.Config{Limits: perSecond(100)})
 		f.start()
 		other := f.start(func(c *sluice.Config) { c.Limits = perSecond(1000) })
 		time.Sleep(2 * time.Second)
@@ -313,7 +312,7 @@ func TestMalformedAndReplayedMessagesAreDroppedAndCounted(t *testing.T) {
 		f.offer(200, time.Second, onFirst(sluice.Call{}))
 		time.Sleep(time.Second)
 		lent, borrowed, _ := f.traded()
-		outsider, heard := f.network.Port(), f.network.Published()
+		outsider, heard := f.network.port(), f.network.messages()
 		for _, message := range append(heard, "", "{", `{"v":2,"from":1,"seq":1}`, `{"v":1,"from":1,"seq":1,"ask":{}}`) {
 			outsider.Publish(`sluice/1/"default"/quota`, []byte(message))
 		}
@@ -331,9 +330,9 @@ func TestMalformedAndReplayedMessagesAreDroppedAndCounted(t *testing.T) {
 func TestMessagesNameNoAccount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limits := []sluice.Limit{{Name: "shop", Quota: 100, Per: time.Second, By: sluice.ByAccount}}
-		f := newSharingFleet(t, 2, fakerelay.Calm, sluice.Config{Limits: limits}).startAll()
+		f := newSharingFleet(t, 2, calm, sluice.Config{Limits: limits}).startAll()
 		assert.Greater(t, f.offer(200, time.Second, onFirst(sluice.Call{Account: "secret"})), 80.0)
-		assert.NotContains(t, fmt.Sprint(f.network.Published()), "secret")
+		assert.NotContains(t, fmt.Sprint(f.network.messages()), "secret")
 	})
 }
 
@@ -346,7 +345,7 @@ func TestARelayThatMisbehavesLeavesTheStaticShare(t *testing.T) {
 		inSharingFleet(t, func(t *testing.T, f *sharingFleet) {
 			hung := make(chan struct{})
 			defer close(hung)
-			f.guards[0].Relay().(*fakerelay.Port).Trouble = func() { trouble(hung) }
+			portOf(f.guards[0]).trouble = func() { trouble(hung) }
 			assert.InDelta(t, 19, f.offer(200, 3*time.Second, onFirst(sluice.Call{})), 1, name)
 			assert.Error(t, f.guards[0].Close(), name)
 		})
@@ -374,7 +373,7 @@ func TestCloseWaitsForTheLoansToEnd(t *testing.T) {
 
 // A directPort is a sluice.DirectRelay that notes whom it sends to.
 type directPort struct {
-	*fakerelay.Port
+	*port
 	addr string
 	to   *sync.Map
 }
@@ -389,16 +388,16 @@ func (p directPort) SendTo(addr, topic string, message []byte) {
 func TestADirectRelayIsToldWhomEachMessageIsFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var to sync.Map
-		f := newSharingFleet(t, 2, fakerelay.Calm, sluice.Config{Limits: perSecond(100)})
+		f := newSharingFleet(t, 2, calm, sluice.Config{Limits: perSecond(100)})
 		f.startAll(func(c *sluice.Config) {
-			c.Partition.Relay = directPort{f.network.Port(), fmt.Sprint("host ", len(f.guards)), &to}
+			c.Partition.Relay = directPort{f.network.port(), fmt.Sprint("host ", len(f.guards)), &to}
 		})
 		assert.Greater(t, f.offer(200, time.Second, onFirst(sluice.Call{})), 80.0)
 		var addrs []string
 		to.Range(func(addr, _ any) bool { addrs = append(addrs, addr.(string)); return true })
 		assert.ElementsMatch(t, []string{"", "host 0", "host 1"}, addrs)
 
-		long := directPort{f.network.Port(), string(make([]byte, 257)), &to}
+		long := directPort{f.network.port(), string(make([]byte, 257)), &to}
 		_, err := sluice.New(sluice.Config{Partition: sluice.Partition{Relay: long, Borrow: true}})
 		assert.ErrorContains(t, err, "Addr has 257 bytes")
 	})

@@ -10,55 +10,43 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
+	"github.com/sluice/sluice/sluicetest"
 )
 
-// stormy is a network in trouble.
-var stormy = fakerelay.Weather{
-	Fastest: time.Millisecond, Slowest: 3 * time.Millisecond, Lost: 0.2, Doubled: 0.3,
-	Late: 0.1, Latest: 2 * time.Second, SplitFor: 3 * time.Second, SplitEvery: 11 * time.Second,
-}
+var (
+	calm = sluicetest.Network{Latency: ms, Jitter: 2 * ms}
+	// stormy is a network in trouble. A sharingFleet on it is also split in two for the last 3 s of every 11.
+	stormy = sluicetest.Network{Latency: ms, Jitter: 2 * ms, Lost: 0.2, Doubled: 0.3, Late: 0.1, LateBy: 2 * time.Second}
+)
 
 // A sharingFleet is instances that borrow from each other, and their provider.
 type sharingFleet struct {
 	t        *testing.T
 	config   sluice.Config
-	network  *fakerelay.Network
-	provider *fakeprovider.Provider
+	network  *hub
+	provider *sluicetest.Provider
 	guards   []*sluice.Guard
 	random   *rand.Rand
 }
 
 // newSharingFleet starts no instance. The provider enforces the limits of the config.
-func newSharingFleet(t *testing.T, size int, weather fakerelay.Weather, config sluice.Config) *sharingFleet {
-	var limits []fakeprovider.Limit
-	enforce := func(l sluice.Limit, byKey bool) {
-		limits = append(limits, fakeprovider.Limit{
-			Name: l.Name, Quota: l.Quota, Per: l.Per, Kind: fakeprovider.Kind(l.Kind), Burst: l.Burst, Endpoints: l.Endpoints,
-			ByAccount: l.By&sluice.ByAccount != 0, ByEndpoint: l.By&sluice.ByEndpoint != 0, ByKey: byKey,
-		})
-	}
-	for _, l := range config.Limits {
-		if l.Kind <= sluice.Daily {
-			enforce(l, false)
-		}
-	}
-	if len(config.Keys) > 0 {
-		enforce(config.Keys[0].Limits[0], true)
-	}
+func newSharingFleet(t *testing.T, size int, weather sluicetest.Network, config sluice.Config) *sharingFleet {
 	config.Utilization, config.Retry.Attempts = 0.95, 1
 	config.Partition.Instances, config.Partition.Borrow = size, true
-	return &sharingFleet{
-		t: t, config: config, network: fakerelay.NewNetwork(weather, 1),
-		provider: fakeprovider.New(fakeprovider.Config{Limits: limits}), random: rand.New(rand.NewPCG(1, 2)),
+	f := &sharingFleet{
+		t: t, config: config, network: newHub(weather), random: rand.New(rand.NewPCG(1, 2)),
+		provider: sluicetest.NewProvider(sluicetest.ProviderConfig{Limits: config.Limits, Keys: config.Keys}),
 	}
+	if weather == stormy {
+		go f.network.keepSplitting(t.Context(), 8*time.Second, 3*time.Second)
+	}
+	return f
 }
 
 // start adds an instance, whose config may first be changed.
 func (f *sharingFleet) start(changes ...func(*sluice.Config)) *sluice.Guard {
 	config := f.config
-	config.Partition.Relay = f.network.Port()
+	config.Partition.Relay = f.network.port()
 	for _, change := range changes {
 		change(&config)
 	}
@@ -86,21 +74,19 @@ func discovering(size func() int) func(*sluice.Config) {
 	}
 }
 
-func (f *sharingFleet) cut(g *sluice.Guard, cut bool) {
-	f.network.Cut(g.Relay().(*fakerelay.Port), cut)
-}
+func portOf(g *sluice.Guard) *port { return g.Relay().(*port) }
 
 // offer makes calls at random instants for that long, and returns the units served each second.
 func (f *sharingFleet) offer(perSecond float64, span time.Duration, next func(elapsed time.Duration) (int, sluice.Call)) float64 {
 	var calls sync.WaitGroup
 	defer calls.Wait()
-	began, before := time.Now(), f.provider.Stats().Units
+	began, before := time.Now(), f.provider.Stats().Cost
 	for time.Since(began) < span {
 		i, call := next(time.Since(began))
 		calls.Go(func() { _ = send(context.Background(), f.guards[i], f.provider, call) })
 		time.Sleep(time.Duration(f.random.ExpFloat64() / perSecond * float64(time.Second)))
 	}
-	return float64(f.provider.Stats().Units-before) / time.Since(began).Seconds()
+	return float64(f.provider.Stats().Cost-before) / time.Since(began).Seconds()
 }
 
 // onFirst sends every call to the first instance.
@@ -123,9 +109,9 @@ func (f *sharingFleet) movingHotSpot(elapsed time.Duration) (int, sluice.Call) {
 
 // messagesDuring counts those that the fleet sends.
 func (f *sharingFleet) messagesDuring(act func()) int {
-	before := len(f.network.Published())
+	before := len(f.network.messages())
 	act()
-	return len(f.network.Published()) - before
+	return len(f.network.messages()) - before
 }
 
 // traded sums the counts of the first limit over the fleet.

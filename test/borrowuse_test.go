@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func TestBorrowingUsesTheQuota(t *testing.T) {
@@ -34,18 +34,18 @@ func TestBorrowingUsesTheQuota(t *testing.T) {
 	for _, row := range []struct {
 		name         string
 		limits       []sluice.Limit
-		weather      fakerelay.Weather
+		weather      sluicetest.Network
 		load         func(*sharingFleet) load
 		quota, least float64
 	}{
-		{"even", app, fakerelay.Calm, evenly, 100, 93},
-		{"all on one", app, fakerelay.Calm, onOne, 100, 90},
-		{"a moving hot spot", app, fakerelay.Calm, moving, 100, 85},
+		{"even", app, calm, evenly, 100, 93},
+		{"all on one", app, calm, onOne, 100, 90},
+		{"a moving hot spot", app, calm, moving, 100, 85},
 		{"a moving hot spot in a storm", app, stormy, moving, 100, 50},
-		{"each shop on its own", shops, fakerelay.Calm, ownShop, 150, 80},
-		{"even, the relay cut", app, fakerelay.Weather{Lost: 1}, evenly, 100, 0},
-		{"all on one, the relay cut", app, fakerelay.Weather{Lost: 1}, onOne, 100, 0},
-		{"a moving hot spot, the relay cut", app, fakerelay.Weather{Lost: 1}, moving, 100, 0},
+		{"each shop on its own", shops, calm, ownShop, 150, 80},
+		{"even, the relay cut", app, sluicetest.Network{Lost: 1}, evenly, 100, 0},
+		{"all on one, the relay cut", app, sluicetest.Network{Lost: 1}, onOne, 100, 0},
+		{"a moving hot spot, the relay cut", app, sluicetest.Network{Lost: 1}, moving, 100, 0},
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			measure := func(borrow bool) (used, messages float64) {
@@ -110,9 +110,9 @@ func TestBorrowingServesEveryPacedLimit(t *testing.T) {
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				weather := fakerelay.Calm
+				weather := calm
 				if row.slowest > 0 {
-					weather.Fastest, weather.Slowest = row.slowest/2, row.slowest
+					weather.Latency, weather.Jitter = row.slowest/2, row.slowest/2
 				}
 				f := newSharingFleet(t, 5, weather, row.config)
 				if row.change != nil {
@@ -134,9 +134,9 @@ func TestBorrowingServesEveryPacedLimit(t *testing.T) {
 					span = 20 * time.Second
 				}
 				time.Sleep(max(time.Second, span/4))
-				before := f.provider.Stats().Units
+				before := f.provider.Stats().Cost
 				time.Sleep(span)
-				used := 100 * float64(f.provider.Stats().Units-before) / span.Seconds() / row.perSecond
+				used := 100 * float64(f.provider.Stats().Cost-before) / span.Seconds() / row.perSecond
 				t.Logf("%.1f%% used", used)
 				assert.GreaterOrEqual(t, used, row.least)
 				f.assertNoThrottle()
@@ -150,7 +150,7 @@ func TestBorrowingDoesNoHarmJustUnderTheQuota(t *testing.T) {
 		var served [2]float64
 		for i, borrow := range []bool{false, true} {
 			synctest.Test(t, func(t *testing.T) {
-				f := newSharingFleet(t, 5, fakerelay.Calm, sluice.Config{Limits: perSecond(100), MaxWait: briefWait})
+				f := newSharingFleet(t, 5, calm, sluice.Config{Limits: perSecond(100), MaxWait: briefWait})
 				f.startAll(func(c *sluice.Config) { c.Partition.Borrow = borrow })
 				served[i] = f.offer(offered, 10*time.Second, f.evenly)
 			})
@@ -220,7 +220,7 @@ func TestABurstIsLentOnlyToCallsThatWillUseIt(t *testing.T) {
 			time.Sleep(5 * time.Second)
 			_, _, wasted := f.traded()
 			assert.Less(t, int(wasted), 40, name)
-			assert.Less(t, len(f.network.Published()), 2000, name)
+			assert.Less(t, len(f.network.messages()), 2000, name)
 			assert.GreaterOrEqual(t, int(f.guards[0].Stats().Admitted), row.served, name)
 		})
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func TestCacheBadConfigNamesTheField(t *testing.T) {
@@ -71,7 +71,7 @@ func TestCacheOpening(t *testing.T) {
 	})
 
 	cacheCase(t, "names must differ only where they are shared", func(t *testing.T) {
-		plain, stored := newGuard(t, sluice.Config{}), newGuard(t, sluice.Config{Store: fakestore.New()})
+		plain, stored := newGuard(t, sluice.Config{}), newGuard(t, sluice.Config{Store: new(sluicetest.Store)})
 		openCache(t, plain, config)
 		openCache(t, plain, config)
 		first := openCache(t, stored, config)

@@ -13,8 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func TestCacheInvalidate(t *testing.T) {
@@ -113,18 +112,18 @@ func TestCacheInvalidate(t *testing.T) {
 	})
 
 	cacheCase(t, "a reload that there is no room for is reported", func(t *testing.T) {
-		events := &eventRecorder{}
-		c := new(origin).cache(t, newGuard(t, sluice.Config{OnEvent: events.add}), intCacheConfig{MaxEntries: 2, MaxLoads: 2, ReloadAfter: time.Minute})
+		events := new(sluicetest.Recorder)
+		c := new(origin).cache(t, newGuard(t, sluice.Config{OnEvent: events.OnEvent}), intCacheConfig{MaxEntries: 2, MaxLoads: 2, ReloadAfter: time.Minute})
 		for key := range 3 {
 			c.Invalidate(key)
 		}
-		require.Len(t, events.of(sluice.EventFault), 1)
+		require.Len(t, events.Events(sluice.EventFault), 1)
 	})
 }
 
 func TestCacheRelayedInvalidation(t *testing.T) {
 	cacheCase(t, "Set and Invalidate reach the cache of the same name, with no echo", func(t *testing.T) {
-		hub := new(fakerelay.Hub)
+		hub := instantHub()
 		guards := []*sluice.Guard{guardOn(t, hub, sluice.Config{}), guardOn(t, hub, sluice.Config{})}
 		o := &origin{latency: time.Second}
 		here, there := o.cache(t, guards[0], intCacheConfig{}), o.cache(t, guards[1], intCacheConfig{})
@@ -140,28 +139,28 @@ func TestCacheRelayedInvalidation(t *testing.T) {
 		loading.wait()
 		require.Equal(t, []bool{true, false, false, false}, []bool{holdsKey(there, 0), holdsKey(there, 1), holdsKey(there, 2), holdsKey(there, 3)})
 		require.True(t, holdsKey(here, 2) && holdsKey(other, 1))
-		require.Len(t, hub.Published(), 3)
+		require.Len(t, hub.messages(), 3)
 	})
 
 	cacheCase(t, "a key that would arrive as another is reported", func(t *testing.T) {
 		type hidden struct{ id int }
-		events := &eventRecorder{}
-		hub := new(fakerelay.Hub)
-		c := openCache(t, guardOn(t, hub, sluice.Config{OnEvent: events.add}), sluice.CacheConfig[hidden, int]{Load: func(context.Context, hidden) (int, error) { return 0, nil }})
+		events := new(sluicetest.Recorder)
+		hub := instantHub()
+		c := openCache(t, guardOn(t, hub, sluice.Config{OnEvent: events.OnEvent}), sluice.CacheConfig[hidden, int]{Load: func(context.Context, hidden) (int, error) { return 0, nil }})
 		c.Invalidate(hidden{7})
-		require.Empty(t, hub.Published())
-		require.ErrorContains(t, events.of(sluice.EventFault)[0].Err, "not relayed")
+		require.Empty(t, hub.messages())
+		require.ErrorContains(t, events.Events(sluice.EventFault)[0].Err, "not relayed")
 	})
 
 	cacheCase(t, "a Relay that panics leaves no goroutine", func(t *testing.T) {
-		port := new(fakerelay.Hub).Port()
+		port := instantHub().port()
 		g := newGuard(t, sluice.Config{Partition: sluice.Partition{Relay: port}})
 		c := new(origin).cache(t, g, intCacheConfig{})
-		port.Trouble = func() { panic("boom") }
+		port.trouble = func() { panic("boom") }
 		require.Panics(t, func() { new(origin).cache(t, g, intCacheConfig{Name: "other"}) })
 		require.ErrorContains(t, c.Close(), "cancel panicked")
 		require.ErrorIs(t, getError(t, c, 1), sluice.ErrClosed)
-		port.Trouble = nil
+		port.trouble = nil
 	})
 }
 
@@ -188,7 +187,7 @@ func TestCacheWritesWinOverLoadsInFlight(t *testing.T) {
 					return values, []error{errDown, sluice.KeyErrors[int]{batch[0]: errDown}, nil}[min(luck.IntN(8), 2)]
 				},
 			}
-			guard := sluice.Config{Limits: perSecond(30 + random.IntN(300)), Retry: sluice.RetryConfig{Base: 5 * time.Millisecond}, Store: fakestore.New()}
+			guard := sluice.Config{Limits: perSecond(30 + random.IntN(300)), Retry: sluice.RetryConfig{Base: 5 * time.Millisecond}, Store: new(sluicetest.Store)}
 			g := newGuard(t, guard)
 			c := openCache(t, g, config)
 			peek := func(c *intCache) {

@@ -12,19 +12,19 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/cache/record"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 var errCacheDisk = errors.New("disk is full")
 
-func storedCache(t *testing.T, store sluice.Store, config intCacheConfig) (*intCache, *sluice.Guard, *eventRecorder) {
+func storedCache(t *testing.T, store sluice.Store, config intCacheConfig) (*intCache, *sluice.Guard, *sluicetest.Recorder) {
 	t.Helper()
-	events := &eventRecorder{}
-	g := newGuard(t, sluice.Config{Store: store, OnEvent: events.add})
+	events := new(sluicetest.Recorder)
+	g := newGuard(t, sluice.Config{Store: store, OnEvent: events.OnEvent})
 	return (&origin{err: sluice.ErrNotFound}).cache(t, g, config), g, events
 }
 
-func putRecord(t *testing.T, s *fakestore.Store, key int, value string) {
+func putRecord(t *testing.T, s sluice.Store, key int, value string) {
 	t.Helper()
 	name, err := record.Name(key)
 	require.NoError(t, err)
@@ -33,7 +33,7 @@ func putRecord(t *testing.T, s *fakestore.Store, key int, value string) {
 
 func TestCacheWarmRestart(t *testing.T) {
 	cacheCase(t, "entries come back with their true ages", func(t *testing.T) {
-		store, config := fakestore.New(), intCacheConfig{StaleFor: time.Minute}
+		store, config := counted(new(sluicetest.Store)), intCacheConfig{StaleFor: time.Minute}
 		c, g, _ := storedCache(t, store, config)
 		for key := range 3 {
 			passTime(50 * time.Second)
@@ -52,21 +52,21 @@ func TestCacheWarmRestart(t *testing.T) {
 		require.Equal(t, []uint64{2, 0}, []uint64{cacheStats(g).Restored, cacheStats(g).Dropped})
 		require.NoError(t, g.Close())
 		require.Len(t, store.Records(), 2)
-		require.Equal(t, 1, store.Writes()[len(store.Writes())-1], "restored entries are not written again")
+		require.Equal(t, 1, store.writes()[len(store.writes())-1], "restored entries are not written again")
 	})
 
 	cacheCase(t, "the format is as documented", func(t *testing.T) {
-		store := fakestore.New()
+		store := new(sluicetest.Store)
 		c, _, _ := storedCache(t, store, intCacheConfig{Name: "prices"})
 		c.Set(7, 1999)
 		require.NoError(t, c.Close())
-		require.Equal(t, fakestore.Records{
+		require.Equal(t, map[string]string{
 			`cache/"default"/prices 7902699be42c8a8e46fbbb4501726517`: `{"v":1,"key":7,"value":1999,"loaded":"2000-01-01T00:00:00Z"}`,
-		}, store.Records())
+		}, recordsOf(store))
 	})
 
 	cacheCase(t, "records that no longer decode are dropped and reported", func(t *testing.T) {
-		store := fakestore.New()
+		store := new(sluicetest.Store)
 		putRecord(t, store, 1, `{"v":1,"key":1,"value":"text","loaded":"2000-01-01T00:00:00Z"}`)
 		putRecord(t, store, 2, `{"v":1,"ke`)
 		putRecord(t, store, 3, `{"v":2}`)
@@ -75,13 +75,13 @@ func TestCacheWarmRestart(t *testing.T) {
 		c, g, events := storedCache(t, store, intCacheConfig{TTLFor: func(key, _ int) time.Duration { return time.Hour / time.Duration(5-key) }})
 		require.Equal(t, 4, mustGet(t, c, 4).Value)
 		require.Equal(t, []uint64{1, 4}, []uint64{cacheStats(g).Restored, cacheStats(g).Dropped})
-		require.Len(t, events.of(sluice.EventFault), 1)
+		require.Len(t, events.Events(sluice.EventFault), 1)
 		require.NoError(t, g.Close())
 		require.Len(t, store.Records(), 2, "the newer record is left for its release")
 	})
 
 	cacheCase(t, "an entry from the future counts as just expired", func(t *testing.T) {
-		store := fakestore.New()
+		store := new(sluicetest.Store)
 		putRecord(t, store, 1, `{"v":1,"key":1,"value":1,"loaded":"2030-01-01T00:00:00Z"}`)
 		c, _, _ := storedCache(t, store, intCacheConfig{StaleFor: time.Hour})
 		r, _ := c.Peek(1)
@@ -89,22 +89,23 @@ func TestCacheWarmRestart(t *testing.T) {
 	})
 
 	cacheCase(t, "a large cache is saved in steps, and the Store follows evictions", func(t *testing.T) {
-		store := fakestore.New()
+		store := counted(new(sluicetest.Store))
 		c, g, _ := storedCache(t, store, intCacheConfig{})
 		for key := range 2500 {
 			c.Set(key, key)
 		}
 		require.NoError(t, g.Close())
-		require.Equal(t, []int{2000, 500}, store.Writes())
+		require.Equal(t, []int{2000, 500}, store.writes())
 		_, g, _ = storedCache(t, store, intCacheConfig{MaxEntries: 100})
 		require.NoError(t, g.Close())
 		require.Len(t, store.Records(), 100)
 	})
 
 	cacheCase(t, "MemoryOnly leaves the Store alone", func(t *testing.T) {
-		store := fakestore.New()
+		store := new(sluicetest.Store)
 		broken := func() error { return errCacheDisk }
-		store.OnScan(broken).OnWrite(broken)
+		store.OnScan(broken)
+		store.OnWrite(broken)
 		c, _, _ := storedCache(t, store, intCacheConfig{MemoryOnly: true})
 		c.Set(1, 1)
 		require.NoError(t, c.Close())
@@ -123,7 +124,7 @@ func (v explosiveValue) MarshalJSON() ([]byte, error) {
 
 func TestCacheSaving(t *testing.T) {
 	cacheCase(t, "a value is saved within a second, and an invalidation at once", func(t *testing.T) {
-		store := fakestore.New()
+		store := new(sluicetest.Store)
 		c, _, _ := storedCache(t, store, intCacheConfig{})
 		c.Set(1, 1)
 		passTime(time.Second)
@@ -134,20 +135,20 @@ func TestCacheSaving(t *testing.T) {
 	})
 
 	cacheCase(t, "an invalidation during the first write is not lost", func(t *testing.T) {
-		store := fakestore.New()
+		store := counted(new(sluicetest.Store))
 		c, _, _ := storedCache(t, store, intCacheConfig{})
 		store.OnWrite(func() error { time.Sleep(time.Second); return nil })
 		c.Set(1, 1)
 		passTime(1500 * time.Millisecond)
 		c.Invalidate(1)
 		require.NoError(t, c.Close())
-		require.Equal(t, []int{1, 1}, store.Writes())
+		require.Equal(t, []int{1, 1}, store.writes())
 		require.Empty(t, store.Records())
 	})
 
 	for name, trouble := range map[string]func() error{"fails": func() error { return errCacheDisk }, "panics": func() error { panic("boom") }} {
 		cacheCase(t, "a Store that "+name+" is retried, and owed a bounded amount", func(t *testing.T) {
-			store := fakestore.New()
+			store := counted(new(sluicetest.Store))
 			c, _, events := storedCache(t, store, intCacheConfig{MaxEntries: 10})
 			c.Set(-1, 1)
 			passTime(time.Second)
@@ -157,11 +158,11 @@ func TestCacheSaving(t *testing.T) {
 				c.Set(key, key)
 				passTime(time.Second)
 			}
-			require.InDelta(t, 41, len(events.of(sluice.EventFault)), 1)
+			require.InDelta(t, 41, len(events.Events(sluice.EventFault)), 1)
 			store.OnWrite(nil)
 			passTime(5 * time.Second)
 			require.Len(t, store.Records(), 10)
-			require.Equal(t, 11, slices.Max(store.Writes()))
+			require.Equal(t, 11, slices.Max(store.writes()))
 
 			store.OnWrite(trouble)
 			c.Set(1, 1)
@@ -170,7 +171,7 @@ func TestCacheSaving(t *testing.T) {
 	}
 
 	cacheCase(t, "Close saves what a Store that exited did not", func(t *testing.T) {
-		store := fakestore.New()
+		store := new(sluicetest.Store)
 		c, _, _ := storedCache(t, store, intCacheConfig{})
 		store.OnWrite(func() error { runtime.Goexit(); return nil })
 		c.Set(1, 1)
@@ -181,7 +182,7 @@ func TestCacheSaving(t *testing.T) {
 	})
 
 	cacheCase(t, "OnEvent may close the guard when a save fails", func(t *testing.T) {
-		store, closed := fakestore.New(), make(chan error)
+		store, closed := new(sluicetest.Store), make(chan error)
 		var g *sluice.Guard
 		g = newGuard(t, sluice.Config{Store: store, OnEvent: func(context.Context, sluice.Event) { closed <- g.Close() }})
 		c := new(origin).cache(t, g, intCacheConfig{})
@@ -191,7 +192,7 @@ func TestCacheSaving(t *testing.T) {
 	})
 
 	cacheCase(t, "a Store that cannot be read fails NewCache", func(t *testing.T) {
-		store, config := fakestore.New(), intCacheConfig{Load: new(origin).load, TTL: time.Minute}
+		store, config := new(sluicetest.Store), intCacheConfig{Load: new(origin).load, TTL: time.Minute}
 		g := newGuard(t, sluice.Config{Store: store})
 		store.OnScan(func() error { return errCacheDisk })
 		_, err := sluice.NewCache(g, config)
@@ -201,8 +202,8 @@ func TestCacheSaving(t *testing.T) {
 	})
 
 	cacheCase(t, "an entry that cannot be encoded costs only itself", func(t *testing.T) {
-		store, events := fakestore.New(), &eventRecorder{}
-		g := newGuard(t, sluice.Config{Store: store, OnEvent: events.add})
+		store, events := new(sluicetest.Store), new(sluicetest.Recorder)
+		g := newGuard(t, sluice.Config{Store: store, OnEvent: events.OnEvent})
 		c := openCache(t, g, sluice.CacheConfig[string, explosiveValue]{Load: func(context.Context, string) (explosiveValue, error) { return 0, nil }})
 		c.Set("replaced", 0)
 		passTime(time.Second)
@@ -212,14 +213,14 @@ func TestCacheSaving(t *testing.T) {
 		passTime(time.Second)
 		require.Len(t, store.Records(), 1)
 		require.EqualValues(t, 2, cacheStats(g).Dropped)
-		require.Len(t, events.of(sluice.EventFault), 1)
+		require.Len(t, events.Events(sluice.EventFault), 1)
 	})
 }
 
 func TestCacheCloseReturnsItsOwnFaults(t *testing.T) {
 	cacheCase(t, "so an OnEvent that closes the guard cannot block it", func(t *testing.T) {
 		var g *sluice.Guard
-		g = newGuard(t, sluice.Config{Store: fakestore.New(), OnEvent: func(context.Context, sluice.Event) { _ = g.Close() }})
+		g = newGuard(t, sluice.Config{Store: new(sluicetest.Store), OnEvent: func(context.Context, sluice.Event) { _ = g.Close() }})
 		c := openCache(t, g, sluice.CacheConfig[string, int]{Load: func(context.Context, string) (int, error) { return 0, nil }})
 		c.Set("bad key \xff", 0)
 		require.ErrorContains(t, g.Close(), "an entry was not saved")
@@ -228,7 +229,7 @@ func TestCacheCloseReturnsItsOwnFaults(t *testing.T) {
 
 func TestCacheCloseGivesUpOnAWriteThatHangs(t *testing.T) {
 	cacheCase(t, "the writer is stuck", func(t *testing.T) {
-		store, release := fakestore.New(), make(chan struct{})
+		store, release := new(sluicetest.Store), make(chan struct{})
 		defer close(release)
 		c, _, _ := storedCache(t, store, intCacheConfig{})
 		store.OnWrite(func() error { <-release; return nil })
@@ -238,7 +239,7 @@ func TestCacheCloseGivesUpOnAWriteThatHangs(t *testing.T) {
 	})
 
 	cacheCase(t, "a long save that makes progress is waited for", func(t *testing.T) {
-		store := fakestore.New()
+		store := new(sluicetest.Store)
 		c, _, _ := storedCache(t, store, intCacheConfig{})
 		store.OnWrite(func() error { time.Sleep(3 * time.Second); return nil })
 		for key := range 5000 {

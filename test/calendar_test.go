@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func dailyLimit(quota int) []sluice.Limit {
@@ -79,7 +79,7 @@ func TestCalendarKeepsAReserveForCriticalCalls(t *testing.T) {
 func TestCalendarOfAFleetIsSpentWholeAndNeverOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		zone := time.FixedZone("", 8*3600)
-		p := fakeprovider.New(fakeprovider.Config{Limits: []fakeprovider.Limit{{Name: "day", Quota: 100, Kind: fakeprovider.Daily, Location: zone}}})
+		p := sluicetest.NewProvider(sluicetest.ProviderConfig{Limits: []sluice.Limit{{Name: "day", Quota: 100, Kind: sluice.Daily, Location: zone}}})
 		for rank := 1; rank <= 3; rank++ {
 			g := newGuard(t, sluice.Config{
 				Limits:    append(perSecond(30), sluice.Limit{Quota: 100, Kind: sluice.Daily, Location: zone}),

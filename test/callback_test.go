@@ -13,8 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // hang returns a function that blocks until the test ends.
@@ -41,17 +40,17 @@ func eachMisdeed(t *testing.T, test func(t *testing.T, misbehave func())) {
 
 func TestDiscoveryOutlivesItsHook(t *testing.T) {
 	eachMisdeed(t, func(t *testing.T, misbehave func()) {
-		d, events, first := answering(1), &eventRecorder{}, once(misbehave)
+		d, events, first := answering(1), new(sluicetest.Recorder), once(misbehave)
 		partition := d.partition()
 		partition.Instances = 1
 		g := newGuard(t, sluice.Config{Limits: perSecond(100), Partition: partition, OnEvent: func(ctx context.Context, e sluice.Event) {
 			first()
-			events.add(ctx, e)
+			events.OnEvent(ctx, e)
 		}})
 		d.report(4)
 		passTime(time.Second)
 		assert.EqualValues(t, 25, shareOf(g))
-		assert.Equal(t, []sluice.Fleet{{Size: 4}}, events.changes())
+		assert.Equal(t, []sluice.Fleet{{Size: 4}}, fleetChanges(events))
 	})
 }
 
@@ -74,7 +73,7 @@ func TestHooksThatAlwaysHangAreBounded(t *testing.T) {
 func TestRecordsAndSavesOutliveTheirCallbacks(t *testing.T) {
 	recovers := func(t *testing.T, write func() error, onEvent func()) {
 		for _, withCache := range []bool{false, true} {
-			store := fakestore.New().OnWrite(write)
+			store := hookedStore(write)
 			g := newGuard(t, sluice.Config{Limits: dailyLimit(10), Store: store, OnEvent: func(_ context.Context, e sluice.Event) {
 				if e.Kind == sluice.EventFault {
 					onEvent()
@@ -102,7 +101,7 @@ func TestRecordsAndSavesOutliveTheirCallbacks(t *testing.T) {
 func TestCloseGivesUpOnAStoreThatBeginsToHang(t *testing.T) {
 	for _, limits := range [][]sluice.Limit{nil, dailyLimit(1000), perSecond(10)} {
 		cacheCase(t, fmt.Sprint(limits), func(t *testing.T) {
-			store := fakestore.New()
+			store := new(sluicetest.Store)
 			g := newGuard(t, sluice.Config{Limits: limits, Store: store})
 			spendSome(t, g, sluice.Call{}, 1)
 			passTime(time.Millisecond)
@@ -119,9 +118,9 @@ func TestCloseGivesUpOnAStoreThatBeginsToHang(t *testing.T) {
 
 func TestCloseOutlivesARelaysCancel(t *testing.T) {
 	eachMisdeed(t, func(t *testing.T, misbehave func()) {
-		port := new(fakerelay.Hub).Port()
+		port := instantHub().port()
 		g := newGuard(t, sluice.Config{Partition: sluice.Partition{Relay: port}})
-		port.Trouble = misbehave
+		port.trouble = misbehave
 		assert.ErrorContains(t, g.Close(), "the Relay's cancel")
 		assert.ErrorIs(t, g.Wait(t.Context(), sluice.Call{}), sluice.ErrClosed)
 	})
@@ -143,13 +142,13 @@ func stubbornCache(t *testing.T, config sluice.Config, hung *atomic.Int64) *intC
 func TestALoadThatHangs(t *testing.T) {
 	for _, culprit := range []string{"Load", "TTLFor", "Classify"} {
 		cacheCase(t, "in "+culprit+" is abandoned, reported and retried", func(t *testing.T) {
-			events, first, loads := &eventRecorder{}, once(hang(t)), atomic.Int64{}
+			events, first, loads := new(sluicetest.Recorder), once(hang(t)), atomic.Int64{}
 			in := func(name string) {
 				if name == culprit {
 					first()
 				}
 			}
-			g := newGuard(t, sluice.Config{MaxInFlight: 1, OnEvent: events.add, Classify: func(error) sluice.Verdict { in("Classify"); return sluice.Verdict{} }})
+			g := newGuard(t, sluice.Config{MaxInFlight: 1, OnEvent: events.OnEvent, Classify: func(error) sluice.Verdict { in("Classify"); return sluice.Verdict{} }})
 			c := openCache(t, g, intCacheConfig{
 				LoadTimeout: time.Second, TTLFor: func(int, int) time.Duration { in("TTLFor"); return 0 },
 				Load: func(context.Context, int) (int, error) {
@@ -163,7 +162,7 @@ func TestALoadThatHangs(t *testing.T) {
 			r := startGet(t.Context(), c, 1)
 			assert.Equal(t, 2, r.value(t))
 			assert.InDelta(t, 1.06, r.took.Seconds(), 0.06)
-			assert.Contains(t, events.faultText(), "was abandoned")
+			assert.Contains(t, faultText(events), "was abandoned")
 			assert.Zero(t, g.Stats().InFlight)
 		})
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 const (
@@ -27,48 +27,45 @@ const (
 // discovery lists the members as they were churnLag ago.
 type churningFleet struct {
 	t            *testing.T
-	provider     *fakeprovider.Provider
+	provider     *sluicetest.Provider
 	quota, floor int
 	ranked       bool
+	roster       *sluicetest.Fleet
 	running      []*churnMember
+	started      int
 
-	mu      sync.Mutex
-	members []*churnMember // all that ever ran, in the order of their ranks
-	outage  func(context.Context) error
+	mu     sync.Mutex
+	outage func(context.Context) error
 }
 
 type churnMember struct {
-	joined, left time.Time
-	stop         func()
+	*sluicetest.Instance
+	stop func()
 }
 
 func newChurningFleet(t *testing.T, quota, floor int, ranked bool) *churningFleet {
-	f := &churningFleet{t: t, quota: quota, floor: floor, ranked: ranked, provider: fakeprovider.New(fakeprovider.Config{
-		Limits: []fakeprovider.Limit{{Name: "app", Quota: quota, Per: time.Second}}, Jitter: 45 * time.Millisecond,
+	f := &churningFleet{t: t, quota: quota, floor: floor, ranked: ranked, provider: sluicetest.NewProvider(sluicetest.ProviderConfig{
+		Limits: []sluice.Limit{{Name: "app", Quota: quota, Per: time.Second}}, Jitter: 45 * time.Millisecond,
 	})}
+	f.roster = sluicetest.NewFleet(sluicetest.FleetConfig{Lag: churnLag})
 	t.Cleanup(func() { f.shrinkTo(0) })
 	f.growTo(floor)
 	time.Sleep(10 * time.Second)
 	return f
 }
 
-func (f *churningFleet) discover(ctx context.Context, self *churnMember) (fleet sluice.Fleet, _ error) {
+func (f *churningFleet) discover(ctx context.Context, self *churnMember) (sluice.Fleet, error) {
 	f.mu.Lock()
-	outage, then := f.outage, time.Now().Add(-churnLag)
-	for _, m := range f.members {
-		listed := !m.joined.After(then) && (m.left.IsZero() || m.left.After(then))
-		if listed || m == self {
-			fleet.Size++
-		}
-		if listed && m == self && f.ranked {
-			fleet.Rank = fleet.Size
-		}
-	}
+	outage := f.outage
 	f.mu.Unlock()
 	if outage != nil {
 		return sluice.Fleet{}, outage(ctx)
 	}
-	return fleet, nil
+	fleet, err := self.Discover(ctx)
+	if !f.ranked {
+		fleet.Rank = 0
+	}
+	return fleet, err
 }
 
 func (f *churningFleet) setOutage(outage func(context.Context) error) {
@@ -86,10 +83,8 @@ func discoveryHangs(ctx context.Context) error {
 
 func (f *churningFleet) growTo(size int) {
 	for len(f.running) < size {
-		m := &churnMember{joined: time.Now()}
-		f.mu.Lock()
-		f.members = append(f.members, m)
-		f.mu.Unlock()
+		m := &churnMember{Instance: f.roster.Join()}
+		f.started++
 		g := newGuard(f.t, sluice.Config{
 			Limits: perSecond(f.quota), Utilization: 0.95,
 			Partition: sluice.Partition{
@@ -100,7 +95,7 @@ func (f *churningFleet) growTo(size int) {
 		stop := flood(3, func(ctx context.Context) error { return send(ctx, g, f.provider, sluice.Call{}) })
 		m.stop = func() { stop(); assert.NoError(f.t, g.Close()) }
 		f.running = append(f.running, m)
-		time.Sleep(time.Duration(len(f.members)*37%59) * time.Millisecond) // so that the instances do not poll in step
+		time.Sleep(time.Duration(f.started*37%59) * time.Millisecond) // so that the instances do not poll in step
 	}
 }
 
@@ -108,9 +103,7 @@ func (f *churningFleet) remove(i int) {
 	m := f.running[i]
 	m.stop()
 	f.running = slices.Delete(f.running, i, i+1)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	m.left = time.Now()
+	m.Leave()
 }
 
 func (f *churningFleet) shrinkTo(size int) {

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func streams(quota int) []sluice.Limit {
@@ -38,7 +38,7 @@ func TestAWaiterForASlotHoldsNoRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limits := append(streams(1), sluice.Limit{Name: "day", Quota: 10, Kind: sluice.Daily})
 		limits[0].Endpoints = []string{"stream"}
-		g, call := newGuard(t, sluice.Config{Limits: limits, Store: fakestore.New()}), sluice.Call{Endpoint: "stream", Cost: 3}
+		g, call := newGuard(t, sluice.Config{Limits: limits, Store: new(sluicetest.Store)}), sluice.Call{Endpoint: "stream", Cost: 3}
 		first := mustOpen(t, g, call)
 		var order []sluice.Priority
 		var waiters sync.WaitGroup

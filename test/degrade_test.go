@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // staleCache holds the value 100 for key 1, expired a minute ago.
@@ -53,10 +53,10 @@ func TestDegradeOrder(t *testing.T) {
 		},
 	} {
 		cacheCase(t, name, func(t *testing.T) {
-			events := &eventRecorder{}
+			events := new(sluicetest.Recorder)
 			trouble.config.OnEvent = func(ctx context.Context, e sluice.Event) {
 				if ctx.Value(cacheTraceKey{}) != nil {
-					events.add(ctx, e)
+					events.OnEvent(ctx, e)
 				}
 			}
 			g := newGuard(t, trouble.config)
@@ -78,7 +78,7 @@ func TestDegradeOrder(t *testing.T) {
 			require.Equal(t, trouble.reason, e.Reason)
 			require.Positive(t, e.RetryAfter)
 
-			stale := events.of(sluice.EventStale)
+			stale := events.Events(sluice.EventStale)
 			require.Len(t, stale, 2)
 			require.Equal(t, []any{"prices", 2 * time.Minute, trouble.reason}, []any{stale[0].Cache, stale[0].Age, stale[0].Reason})
 			require.Equal(t, []uint64{1, 1}, []uint64{cacheStats(g).Stale, cacheStats(g).Fallbacks})
@@ -123,14 +123,14 @@ func TestDegradeOutOfTime(t *testing.T) {
 		"the deadline":         {0, time.Millisecond, time.Millisecond},
 	} {
 		cacheCase(t, "a slow load is waited for until "+name, func(t *testing.T) {
-			events := &eventRecorder{}
-			c := staleCache(t, newGuard(t, sluice.Config{OnEvent: events.add}), &origin{latency: 10 * time.Second}, intCacheConfig{StaleWait: step.staleWait})
+			events := new(sluicetest.Recorder)
+			c := staleCache(t, newGuard(t, sluice.Config{OnEvent: events.OnEvent}), &origin{latency: 10 * time.Second}, intCacheConfig{StaleWait: step.staleWait})
 			ctx, cancel := context.WithTimeout(t.Context(), step.deadline)
 			defer cancel()
 			r := startGet(ctx, c, 1).wait()
 			require.Equal(t, []any{100, true, step.want}, []any{r.value(t), r.Stale, r.took})
 			if step.want > 0 {
-				require.NotEqual(t, sluice.ReasonLimited, events.of(sluice.EventStale)[0].Reason, "no limit is to blame")
+				require.NotEqual(t, sluice.ReasonLimited, events.Events(sluice.EventStale)[0].Reason, "no limit is to blame")
 			}
 			passTime(10 * time.Second)
 			require.Equal(t, 1, mustGet(t, c, 1).Value, "the load went on")
@@ -188,13 +188,13 @@ func TestDegradeOutOfTime(t *testing.T) {
 
 func TestDegradeByHand(t *testing.T) {
 	cacheCase(t, "caches serve what they hold, and lesser loads are shed", func(t *testing.T) {
-		events, o := &eventRecorder{}, &origin{}
-		g := newGuard(t, sluice.Config{OnEvent: events.add})
+		events, o := new(sluicetest.Recorder), &origin{}
+		g := newGuard(t, sluice.Config{OnEvent: events.OnEvent})
 		c := staleCache(t, g, o, intCacheConfig{})
 		require.NoError(t, g.Update(sluice.Settings{Degraded: true, ShedBelow: sluice.Critical}))
 		urgent := sluice.WithPriority(t.Context(), sluice.Critical)
 		require.Equal(t, staleAnswer, startGet(urgent, c, 1).wait().Result)
-		require.Equal(t, "Degraded", events.of(sluice.EventStale)[0].Limit)
+		require.Equal(t, "Degraded", events.Events(sluice.EventStale)[0].Limit)
 		require.Equal(t, "Degraded", getError(t, c, 2).Limit)
 		c.Set(3, 3)
 		for range 100 {
@@ -212,11 +212,11 @@ func TestDegradeByHand(t *testing.T) {
 func TestDegradeThroughAnOutage(t *testing.T) {
 	cacheCase(t, "under steady reads every key answers, and fresh calls resume within 3 s", func(t *testing.T) {
 		const keys = 50
-		p := fakeprovider.New(fakeprovider.Config{Limits: []fakeprovider.Limit{{Name: "app", Quota: 100, Per: time.Second}}, Latency: 20 * time.Millisecond})
+		p := sluicetest.NewProvider(sluicetest.ProviderConfig{Limits: []sluice.Limit{{Name: "app", Quota: 100, Per: time.Second}}, Latency: 20 * time.Millisecond})
 		g := newGuard(t, sluice.Config{Limits: perSecond(100)})
 		c := openCache(t, g, intCacheConfig{
 			TTL: time.Second, StaleFor: time.Hour,
-			Load: func(ctx context.Context, key int) (int, error) { return key, p.Call(ctx, fakeprovider.Request{}) },
+			Load: func(ctx context.Context, key int) (int, error) { return key, p.Call(ctx, sluice.Call{}) },
 		})
 		_, err := c.GetMany(t.Context(), keysUpTo(keys))
 		require.NoError(t, err)

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 var (
@@ -160,15 +160,15 @@ func TestAnUnnamedAttemptIsPacedByTheAccountOfItsCall(t *testing.T) {
 
 func TestInnerCallsTakeTheNamesAndKeyOfTheAttempt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var events eventRecorder
-		g := newGuard(t, sluice.Config{OnEvent: events.add, Keys: []sluice.Key{{Name: "one"}, {Name: "two"}}})
+		events := new(sluicetest.Recorder)
+		g := newGuard(t, sluice.Config{OnEvent: events.OnEvent, Keys: []sluice.Key{{Name: "one"}, {Name: "two"}}})
 		_ = g.Delegate(t.Context(), sluice.Call{Account: "shop", Priority: sluice.Critical, Attempts: 1}, 0, func(outer context.Context) error {
 			return do(outer, g, sluice.Call{Endpoint: "host"}, func(inner context.Context) error {
 				assert.Equal(t, sluice.KeyName(outer), sluice.KeyName(inner))
 				return sluice.Throttled(nil, time.Second)
 			})
 		})
-		throttles := events.of(sluice.EventThrottle)
+		throttles := events.Events(sluice.EventThrottle)
 		require.Len(t, throttles, 1)
 		assert.Equal(t, sluice.Call{Endpoint: "host", Account: "shop", Priority: sluice.Critical}, throttles[0].Call)
 	})
@@ -360,7 +360,7 @@ func TestDelegatedAttemptsCostWhatTheySend(t *testing.T) {
 	for seed := range uint64(12) {
 		inBubble(t, fmt.Sprint(seed), func(t *testing.T) {
 			g := newGuard(t, sluice.Config{
-				Store: []sluice.Store{nil, fakestore.New()}[seed/6], MaxInFlight: int(seed % 3), Fair: seed%2 == 0, Utilization: []float64{0.8, sluice.Auto}[seed/2%2],
+				Store: []sluice.Store{nil, new(sluicetest.Store)}[seed/6], MaxInFlight: int(seed % 3), Fair: seed%2 == 0, Utilization: []float64{0.8, sluice.Auto}[seed/2%2],
 				MaxWait: time.Hour,
 				Limits: []sluice.Limit{
 					dayLimit,

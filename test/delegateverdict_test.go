@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func TestAReplyIsLearnedFromOnce(t *testing.T) {
@@ -24,8 +25,8 @@ func TestAReplyIsLearnedFromOnce(t *testing.T) {
 		"marked again": func(error) error { return throttle },
 	} {
 		inBubble(t, name, func(t *testing.T) {
-			var events eventRecorder
-			g := newGuard(t, sluice.Config{OnEvent: events.add})
+			events := new(sluicetest.Recorder)
+			g := newGuard(t, sluice.Config{OnEvent: events.OnEvent})
 			e := errorOf(t, g.Delegate(t.Context(), oneTry, 0, func(ctx context.Context) error {
 				return result(do(ctx, g, sluice.Call{Endpoint: "host"}, failWith(throttle)))
 			}))
@@ -35,7 +36,7 @@ func TestAReplyIsLearnedFromOnce(t *testing.T) {
 			assert.EqualValues(t, 1, s.Throttles)
 			assert.Len(t, s.Pauses, 1)
 			assert.Equal(t, []sluice.ErrorCount{{Reason: sluice.ReasonThrottled, Count: 1}}, s.Errors)
-			assert.Len(t, events.of(sluice.EventThrottle), 1)
+			assert.Len(t, events.Events(sluice.EventThrottle), 1)
 		})
 	}
 }

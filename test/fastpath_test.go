@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
 )
 
 // A call that finds its only limit's bucket full is the cheapest to admit, and must
@@ -54,7 +53,7 @@ func TestAFullBucketExcusesNothingElse(t *testing.T) {
 		"the store fails": {
 			config: sluice.Config{
 				Limits: []sluice.Limit{{Quota: 100, Per: time.Hour}},
-				Store:  fakestore.New().OnWrite(func() error { return errDown }),
+				Store:  hookedStore(func() error { return errDown }),
 			},
 			want: sluice.ReasonStore,
 		},

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 var errDown = errors.New("provider is down")
@@ -43,19 +43,9 @@ func failWith(err error) func(context.Context) error {
 	return func(context.Context) error { return err }
 }
 
-// send makes a guarded call to a fake provider, and marks its throttles.
-func send(ctx context.Context, g *sluice.Guard, p *fakeprovider.Provider, call sluice.Call) error {
-	return do(ctx, g, call, func(ctx context.Context) error {
-		err := p.Call(ctx, fakeprovider.Request{Endpoint: call.Endpoint, Account: call.Account, Cost: call.Cost, Key: sluice.KeyName(ctx)})
-		var throttle *fakeprovider.Throttle
-		switch {
-		case errors.As(err, &throttle):
-			return sluice.Throttled(err, throttle.RetryAfter)
-		case errors.Is(err, fakeprovider.ErrRevoked):
-			return sluice.Mark(err, sluice.Verdict{Class: sluice.ClassUnauthorized})
-		}
-		return err
-	})
+// send makes a guarded call to a fake provider.
+func send(ctx context.Context, g *sluice.Guard, p *sluicetest.Provider, call sluice.Call) error {
+	return do(ctx, g, call, func(ctx context.Context) error { return p.Call(ctx, call) })
 }
 
 // flood keeps callers repeating act until the function that it returns is
@@ -118,34 +108,16 @@ func (l *timeline) peak(span time.Duration) (most int) {
 	return most
 }
 
-// An eventRecorder collects a guard's events.
-type eventRecorder struct {
-	mu     sync.Mutex
-	events []sluice.Event
-}
-
-func (l *eventRecorder) add(_ context.Context, e sluice.Event) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.events = append(l.events, e)
-}
-
-func (l *eventRecorder) of(kind sluice.EventKind) []sluice.Event {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(l.events), func(e sluice.Event) bool { return e.Kind != kind })
-}
-
-func (l *eventRecorder) faultText() string {
+func faultText(events *sluicetest.Recorder) string {
 	var faults []string
-	for _, e := range l.of(sluice.EventFault) {
+	for _, e := range events.Events(sluice.EventFault) {
 		faults = append(faults, e.Err.Error())
 	}
 	return fmt.Sprint(faults)
 }
 
-func (l *eventRecorder) changes() (fleets []sluice.Fleet) {
-	for _, e := range l.of(sluice.EventFleet) {
+func fleetChanges(events *sluicetest.Recorder) (fleets []sluice.Fleet) {
+	for _, e := range events.Events(sluice.EventFleet) {
 		fleets = append(fleets, e.Fleet)
 	}
 	return fleets

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // A step is what one run of a hedged function does.
@@ -290,8 +290,8 @@ func TestHedgesKeepToTheirBudget(t *testing.T) {
 
 func TestAHedgedFunctionThatCrashesLeavesTheGuardInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var events eventRecorder
-		g := hedgingGuard(t, sluice.Config{OnEvent: events.add})
+		events := new(sluicetest.Recorder)
+		g := hedgingGuard(t, sluice.Config{OnEvent: events.OnEvent})
 		slow, panics := after(time.Second, 1, nil), func(context.Context) (int, error) { panic("boom") }
 		assert.PanicsWithValue(t, "boom", func() { _, _ = hedged(t.Context(), g, sluice.Call{}, panics) })
 		assert.PanicsWithValue(t, "boom", func() { _, _ = hedged(t.Context(), g, sluice.Call{}, slow, panics) })
@@ -302,7 +302,7 @@ func TestAHedgedFunctionThatCrashesLeavesTheGuardInOrder(t *testing.T) {
 		_, err := hedged(t.Context(), g, sluice.Call{}, deaf(time.Second, panics), after(0, 2, nil))
 		require.NoError(t, err)
 		time.Sleep(time.Minute)
-		assert.Contains(t, events.faultText(), "panicked: boom")
+		assert.Contains(t, faultText(events), "panicked: boom")
 	})
 }
 
@@ -333,7 +333,7 @@ func TestHedgingCutsTheTailFromSpareQuotaOnly(t *testing.T) {
 			var seen latencies
 			stop := arrivals(perSecond, 1, func(ctx context.Context) {
 				seen.time(func() error {
-					_, err := hedged(context.WithoutCancel(ctx), g, sluice.Call{}, func(context.Context) (int, error) { return 0, l.call(fakeprovider.Request{}) })
+					_, err := hedged(context.WithoutCancel(ctx), g, sluice.Call{}, func(context.Context) (int, error) { return 0, l.call(sluice.Call{}) })
 					return err
 				})
 			})

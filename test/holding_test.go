@@ -13,19 +13,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func daily(quota int) sluice.Config {
 	return sluice.Config{Limits: []sluice.Limit{{Name: "day", Quota: quota, Kind: sluice.Daily}}}
 }
 
-func withStore(store *fakestore.Store) func(*sluice.Config) {
+func withStore(store *sluicetest.Store) func(*sluice.Config) {
 	return func(c *sluice.Config) { c.Store = store }
 }
 
-func withFreshStore(c *sluice.Config) { c.Store = fakestore.New() }
+func withFreshStore(c *sluice.Config) { c.Store = new(sluicetest.Store) }
 
 func sleepPastMidnight() {
 	time.Sleep(time.Until(time.Now().Truncate(24 * time.Hour).Add(25 * time.Hour)))
@@ -34,7 +33,7 @@ func sleepPastMidnight() {
 // inHoldingFleet runs a test on three instances that were running at midnight.
 func inHoldingFleet(t *testing.T, config sluice.Config, test func(*testing.T, *sharingFleet), changes ...func(*sluice.Config)) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 3, fakerelay.Calm, config).startAll(changes...)
+		f := newSharingFleet(t, 3, calm, config).startAll(changes...)
 		sleepPastMidnight()
 		test(t, f)
 		f.assertNoThrottle()
@@ -64,7 +63,7 @@ func (f *sharingFleet) drain(g *sluice.Guard, call sluice.Call) (units int) {
 
 // kill stops g without a word to anyone.
 func (f *sharingFleet) kill(g *sluice.Guard) {
-	f.cut(g, true)
+	portOf(g).Leave()
 	require.NoError(f.t, g.Close())
 }
 
@@ -106,7 +105,7 @@ func TestAllowIsGivenMoreBeforeItRunsOut(t *testing.T) {
 func TestTokensOfAMonthAreGivenAndRefunded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limits := []sluice.Limit{{Name: "month", Quota: 90_000, Kind: sluice.Monthly, Unit: sluice.Tokens}}
-		f := newSharingFleet(t, 3, fakerelay.Calm, sluice.Config{Limits: limits}).startAll()
+		f := newSharingFleet(t, 3, calm, sluice.Config{Limits: limits}).startAll()
 		var err error
 		calls := -1
 		for ; err == nil; calls++ {
@@ -159,14 +158,14 @@ func TestCallsThatEachLackUnitsDoNotStarveOneAnother(t *testing.T) {
 			calls.Go(func() { _ = send(t.Context(), g, f.provider, sluice.Call{Cost: 500}) })
 		}
 		calls.Wait()
-		assert.EqualValues(t, 2800, f.provider.Stats().Units)
+		assert.EqualValues(t, 2800, f.provider.Stats().Cost)
 	})
 }
 
 func TestTheLastUnitsOfADayAreFound(t *testing.T) {
 	for gap := time.Duration(0); gap < 2*time.Millisecond; gap += 250 * time.Microsecond {
 		synctest.Test(t, func(t *testing.T) {
-			g, calls := newSharingFleet(t, 2, fakerelay.Calm, daily(300)).startAll().guards[0], 0
+			g, calls := newSharingFleet(t, 2, calm, daily(300)).startAll().guards[0], 0
 			for ; g.Wait(t.Context(), sluice.Call{}) == nil; calls++ {
 				time.Sleep(gap)
 			}
@@ -178,7 +177,7 @@ func TestTheLastUnitsOfADayAreFound(t *testing.T) {
 func TestAKeyThatHoldsUnitsIsChosenOverOneThatMustAsk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		keys := []sluice.Key{{Name: "small", Limits: daily(30).Limits}, {Name: "large", Limits: daily(30_000).Limits}}
-		g := newSharingFleet(t, 3, fakerelay.Calm, sluice.Config{Keys: keys}).startAll().guards[0]
+		g := newSharingFleet(t, 3, calm, sluice.Config{Keys: keys}).startAll().guards[0]
 		for i := range 100 {
 			require.NoError(t, do(t.Context(), g, sluice.Call{MaxWait: sluice.NoWait}, succeed), i)
 			time.Sleep(5 * time.Second)
@@ -201,7 +200,7 @@ func TestOnlyCriticalCallsAreGivenTheReserve(t *testing.T) {
 
 func TestNoGiftLeavesBeforeItIsWritten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f, disk := newSharingFleet(t, 2, fakerelay.Calm, daily(2000)), fakestore.New()
+		f, disk := newSharingFleet(t, 2, calm, daily(2000)), new(sluicetest.Store)
 		f.start(withStore(disk))
 		taker := f.start()
 		sleepPastMidnight()
@@ -221,7 +220,7 @@ func TestNoGiftLeavesBeforeItIsWritten(t *testing.T) {
 func TestAGiftIsWrittenAgainAfterAFailure(t *testing.T) {
 	for role, name := range []string{"giver", "receiver"} {
 		synctest.Test(t, func(t *testing.T) {
-			f, disks := newSharingFleet(t, 2, fakerelay.Calm, daily(2000)), []*fakestore.Store{fakestore.New(), fakestore.New()}
+			f, disks := newSharingFleet(t, 2, calm, daily(2000)), []*sluicetest.Store{new(sluicetest.Store), new(sluicetest.Store)}
 			for _, disk := range disks {
 				f.start(withStore(disk))
 			}

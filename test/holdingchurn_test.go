@@ -12,8 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func TestANewcomerSpendsTheRestOfADayAfterARollingDeploy(t *testing.T) {
@@ -57,14 +56,14 @@ func TestEachAccountsDaySurvivesADeploy(t *testing.T) {
 			f.spend(f.guards[i%2], 1+i%3, shop(i))
 		}
 		f.spend(f.guards[0], 25, shop(shops))
-		lossy := fakerelay.Calm
+		lossy := calm
 		lossy.Lost, lossy.Doubled = 0.2, 0.3
-		f.network.SetWeather(lossy)
+		f.network.SetNetwork(lossy)
 		for _, old := range f.guards {
 			require.NoError(t, old.Close())
 			f.start(withFreshStore)
 		}
-		f.network.SetWeather(fakerelay.Calm)
+		f.network.SetNetwork(calm)
 		for _, i := range []int{0, 1, 2, 200, shops - 1} {
 			assert.Equal(t, 30-(1+i%3), f.drain(f.guards[5], shop(i)))
 		}
@@ -83,7 +82,7 @@ func TestACrashForfeitsWhatItsInstanceHeld(t *testing.T) {
 
 func TestAStoreKeepsAHoldingThroughACrash(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f, disk := newSharingFleet(t, 3, fakerelay.Calm, daily(3000)), fakestore.New()
+		f, disk := newSharingFleet(t, 3, calm, daily(3000)), new(sluicetest.Store)
 		giver := f.start(withStore(disk))
 		f.startAll()
 		sleepPastMidnight()
@@ -101,7 +100,7 @@ func TestAnHeirWithNoRoomForTheAccountsTakesNothing(t *testing.T) {
 	config := daily(30)
 	config.Limits[0].By, config.MaxScopes = sluice.ByAccount, 10
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 2, fakerelay.Calm, config).startAll()
+		f := newSharingFleet(t, 2, calm, config).startAll()
 		for i := range 16 {
 			f.spend(f.guards[i%2], 1, sluice.Call{Account: fmt.Sprint("shop ", i)})
 		}
@@ -112,7 +111,7 @@ func TestAnHeirWithNoRoomForTheAccountsTakesNothing(t *testing.T) {
 }
 
 func TestAFleetWithStoresKeepsItsDayThroughAShutdown(t *testing.T) {
-	var disks []*fakestore.Store
+	var disks []*sluicetest.Store
 	inHoldingFleet(t, daily(3000), func(t *testing.T, f *sharingFleet) {
 		f.spend(f.guards[0], 1400, sluice.Call{})
 		var closing sync.WaitGroup
@@ -128,13 +127,13 @@ func TestAFleetWithStoresKeepsItsDayThroughAShutdown(t *testing.T) {
 		}
 		assert.Equal(t, 1600, f.drain(f.guards[4], sluice.Call{}))
 	}, func(c *sluice.Config) {
-		disks = append(disks, fakestore.New())
+		disks = append(disks, new(sluicetest.Store))
 		c.Store = disks[len(disks)-1]
 	})
 }
 
 func TestTurningBorrowOnKeepsTheSharesThatStoresRecord(t *testing.T) {
-	var disks []*fakestore.Store
+	var disks []*sluicetest.Store
 	inHoldingFleet(t, daily(3000), func(t *testing.T, f *sharingFleet) {
 		for i, old := range f.guards {
 			f.spend(old, 100, sluice.Call{})
@@ -143,13 +142,13 @@ func TestTurningBorrowOnKeepsTheSharesThatStoresRecord(t *testing.T) {
 		}
 		assert.Equal(t, 2400, f.drain(f.guards[3], sluice.Call{}))
 	}, func(c *sluice.Config) {
-		disks = append(disks, fakestore.New())
+		disks = append(disks, new(sluicetest.Store))
 		c.Store, c.Partition.Borrow = disks[len(disks)-1], false
 	})
 }
 
 func TestTurningBorrowOffForgetsNoSpending(t *testing.T) {
-	var disks []*fakestore.Store
+	var disks []*sluicetest.Store
 	inHoldingFleet(t, daily(3000), func(t *testing.T, f *sharingFleet) {
 		for _, g := range f.guards {
 			f.spend(g, 800, sluice.Call{})
@@ -160,7 +159,7 @@ func TestTurningBorrowOffForgetsNoSpending(t *testing.T) {
 			assert.LessOrEqual(t, f.drain(f.start(withStore(disks[i])), sluice.Call{}), 200)
 		}
 	}, func(c *sluice.Config) {
-		disks = append(disks, fakestore.New())
+		disks = append(disks, new(sluicetest.Store))
 		c.Store = disks[len(disks)-1]
 	})
 }
@@ -171,7 +170,7 @@ func TestAFleetThatStartsAfreshSplitsTheDayOnce(t *testing.T) {
 		apart         time.Duration
 	}{{1, 1, 0}, {3, 3, 0}, {3, 3, 5 * time.Second}, {3, 3, time.Hour}, {5, 3, 0}} {
 		synctest.Test(t, func(t *testing.T) {
-			f := newSharingFleet(t, row.size, fakerelay.Calm, daily(3000))
+			f := newSharingFleet(t, row.size, calm, daily(3000))
 			for range row.running {
 				time.Sleep(row.apart)
 				f.start()
@@ -189,18 +188,18 @@ func TestAFleetThatStartsAfreshSplitsTheDayOnce(t *testing.T) {
 func TestAStarterThatHearsNobodyHoldsNothingUntilMidnight(t *testing.T) {
 	inHoldingFleet(t, daily(3000), func(t *testing.T, f *sharingFleet) {
 		f.kill(f.guards[0])
-		var events eventRecorder
-		port := f.network.Port()
-		f.network.Cut(port, true)
-		g := f.start(func(c *sluice.Config) { c.OnEvent, c.Partition.Relay = events.add, port })
+		events := new(sluicetest.Recorder)
+		port := f.network.port()
+		f.network.Split(port.Instance)
+		g := f.start(func(c *sluice.Config) { c.OnEvent, c.Partition.Relay = events.OnEvent, port })
 		err := errorOf(t, g.Wait(t.Context(), sluice.Call{}))
 		assert.ErrorIs(t, err, sluice.ErrExhausted)
 		assert.Equal(t, 5*time.Second, err.RetryAfter, "the peers may yet be reached")
-		assert.Contains(t, events.faultText(), "too few instances have answered")
+		assert.Contains(t, faultText(events), "too few instances have answered")
 
 		sleepPastMidnight()
 		assert.Equal(t, 1000, f.drain(g, sluice.Call{}), "the static share")
-		f.cut(g, false)
+		f.network.Heal()
 		time.Sleep(5 * time.Second)
 		assert.Equal(t, 2000, f.drain(g, sluice.Call{}), "no share is taken for unclaimed")
 	})
@@ -208,20 +207,20 @@ func TestAStarterThatHearsNobodyHoldsNothingUntilMidnight(t *testing.T) {
 
 func TestAStarterThatCountsOnlyItselfKeepsToTheFloor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 3, fakerelay.Calm, daily(3000))
+		f := newSharingFleet(t, 3, calm, daily(3000))
 		assert.Zero(t, f.drain(f.start(discovering(func() int { return 1 })), sluice.Call{}))
 	})
 }
 
 func TestAStarterThatDiscoversOnlyItselfListensForSettle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f, alone := newSharingFleet(t, 1, fakerelay.Calm, daily(3000)), discovering(func() int { return 1 })
+		f, alone := newSharingFleet(t, 1, calm, daily(3000)), discovering(func() int { return 1 })
 		old := f.start(alone)
 		assert.Equal(t, 3000, f.drain(old, sluice.Call{}))
-		f.cut(old, true)
+		f.network.Split(portOf(old).Instance)
 		newcomer := f.start(alone)
 		time.Sleep(10 * time.Second)
-		f.cut(old, false)
+		f.network.Heal()
 		assert.Zero(t, f.drain(newcomer, sluice.Call{}))
 	})
 }
@@ -239,7 +238,7 @@ func (r tappedRelay) Publish(topic string, message []byte) {
 
 func TestAnInstanceThatIsSplittingTheDayFinishesBeforeItCloses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f, takers := newSharingFleet(t, 3, fakerelay.Calm, daily(3000)), make(chan int, 100)
+		f, takers := newSharingFleet(t, 3, calm, daily(3000)), make(chan int, 100)
 		for i := range 3 {
 			f.start(func(c *sluice.Config) {
 				c.Partition.Relay = tappedRelay{c.Partition.Relay, func(message []byte) {
@@ -256,7 +255,7 @@ func TestAnInstanceThatIsSplittingTheDayFinishesBeforeItCloses(t *testing.T) {
 
 func TestLatecomersGetTheSharesThatNobodyClaimed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newSharingFleet(t, 5, fakerelay.Calm, daily(5000))
+		f := newSharingFleet(t, 5, calm, daily(5000))
 		f.start()
 		f.start()
 		sleepPastMidnight()

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func keysOf(limits []sluice.Limit, names ...string) (keys []sluice.Key) {
@@ -44,8 +44,8 @@ func failKey(t *testing.T, g *sluice.Guard, call sluice.Call, name string, err e
 
 func TestKeysAddUpAndCarryOnWhenOneIsRevoked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := fakeprovider.New(fakeprovider.Config{
-			Limits: []fakeprovider.Limit{{Name: "app", Quota: 10, Per: time.Second, ByKey: true}},
+		p := sluicetest.NewProvider(sluicetest.ProviderConfig{
+			Keys:   keysOf(perSecond(10), "a", "b", "c"),
 			Jitter: 45 * time.Millisecond, Latency: 20 * time.Millisecond,
 		})
 		g := newGuard(t, sluice.Config{Keys: keysOf(perSecond(10), "a", "b", "c")})
@@ -79,9 +79,7 @@ func TestKeysAddUpAndCarryOnWhenOneIsRevoked(t *testing.T) {
 
 func TestKeysKeepToTheLimitThatTheyShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := fakeprovider.New(fakeprovider.Config{Jitter: 45 * time.Millisecond, Limits: []fakeprovider.Limit{
-			{Name: "key", Quota: 10, Per: time.Second, ByKey: true}, {Name: "ip", Quota: 20, Per: time.Second},
-		}})
+		p := sluicetest.NewProvider(sluicetest.ProviderConfig{Jitter: 45 * time.Millisecond, Limits: perSecond(20), Keys: keysOf(perSecond(10), "a", "b", "c")})
 		g := newGuard(t, sluice.Config{Limits: perSecond(20), Keys: keysOf(perSecond(10), "a", "b", "c")})
 		defer flood(20, func(ctx context.Context) error { return send(ctx, g, p, sluice.Call{}) })()
 		rate, throttled := providerOver(p, 20*time.Second)

@@ -14,12 +14,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // providerOver returns the calls served each second over the next span, and the
 // percentage of calls throttled.
-func providerOver(p *fakeprovider.Provider, span time.Duration) (rate, throttled float64) {
+func providerOver(p *sluicetest.Provider, span time.Duration) (rate, throttled float64) {
 	before := p.Stats()
 	time.Sleep(span)
 	after := p.Stats()
@@ -30,14 +30,14 @@ func providerOver(p *fakeprovider.Provider, span time.Duration) (rate, throttled
 func TestLearningAQuotaThatIsHalfTheConfiguredOne(t *testing.T) {
 	for name, c := range map[string]struct {
 		limits              []sluice.Limit
-		kind                fakeprovider.Kind
+		kind                sluice.Kind
 		noHint              bool
 		accounts, endpoints int
 	}{
 		"sliding":       {limits: perSecond(100)},
 		"no hint":       {limits: perSecond(100), noHint: true},
-		"fixed":         {limits: perSecond(100), kind: fakeprovider.Fixed},
-		"bucket":        {limits: perSecond(100), kind: fakeprovider.Bucket},
+		"fixed":         {limits: perSecond(100), kind: sluice.Fixed},
+		"bucket":        {limits: perSecond(100), kind: sluice.Bucket},
 		"two endpoints": {limits: perSecond(100), endpoints: 2},
 		"many accounts": {limits: perSecond(100), accounts: 30},
 		"no limit":      {},
@@ -45,9 +45,9 @@ func TestLearningAQuotaThatIsHalfTheConfiguredOne(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				p := fakeprovider.New(fakeprovider.Config{
-					Limits: []fakeprovider.Limit{{Name: "app", Quota: 50, Per: time.Second, Kind: c.kind, Burst: 10}},
-					Jitter: 10 * time.Millisecond, Latency: 20 * time.Millisecond, NoHint: c.noHint,
+				p := sluicetest.NewProvider(sluicetest.ProviderConfig{
+					Limits: []sluice.Limit{{Name: "app", Quota: 50, Per: time.Second, Kind: c.kind, Burst: 10}},
+					Jitter: 10 * time.Millisecond, Latency: 20 * time.Millisecond,
 				})
 				g := newGuard(t, sluice.Config{Limits: c.limits})
 				var calls atomic.Int64
@@ -58,7 +58,13 @@ func TestLearningAQuotaThatIsHalfTheConfiguredOne(t *testing.T) {
 					} else if c.endpoints > 0 {
 						call.Endpoint = fmt.Sprint(n % c.endpoints)
 					}
-					return send(ctx, g, p, call)
+					return do(ctx, g, call, func(ctx context.Context) error {
+						err := p.Call(ctx, call)
+						if _, throttled := sluicetest.VerdictOf(err); throttled && c.noHint {
+							return sluice.Throttled(err, 0)
+						}
+						return err
+					})
 				})()
 
 				time.Sleep(10 * time.Second)

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 type cacheTraceKey struct{}
@@ -251,8 +252,8 @@ func TestCacheCallbacksThatDoNotReturn(t *testing.T) {
 
 		for _, callback := range []string{"Load", "LoadMany", "TTLFor", "Cost", "Classify"} {
 			cacheCase(t, callback+" "+how+" in a load", func(t *testing.T) {
-				once, events, o := newOnce(), &eventRecorder{}, &origin{latency: time.Second}
-				guard, config := sluice.Config{MaxInFlight: 1, OnEvent: events.add}, intCacheConfig{Load: o.load}
+				once, events, o := newOnce(), new(sluicetest.Recorder), &origin{latency: time.Second}
+				guard, config := sluice.Config{MaxInFlight: 1, OnEvent: events.OnEvent}, intCacheConfig{Load: o.load}
 				switch callback {
 				case "Load":
 					config.Load = func(ctx context.Context, key int) (int, error) { defer once(); return o.load(ctx, key) }
@@ -272,7 +273,7 @@ func TestCacheCallbacksThatDoNotReturn(t *testing.T) {
 					e := errorOf(t, r.wait().err)
 					require.Equal(t, []any{sluice.ReasonFailed, 1}, []any{e.Reason, e.Attempts})
 				}
-				require.Len(t, events.of(sluice.EventFault), 1)
+				require.Len(t, events.Events(sluice.EventFault), 1)
 				o.fail(nil)
 				require.Equal(t, 2, mustGet(t, c, 1).Value)
 			})

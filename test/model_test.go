@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 var seeds = flag.Int("seeds", 40, "the number of fleets that TestNoFleetExceedsTheProvidersQuota draws, and four times the seeds of other property tests")
@@ -180,7 +180,7 @@ func (w *world) drawSettings() sluice.Settings {
 // An instance is one rank of the fleet, through its restarts.
 type instance struct {
 	guard  atomic.Pointer[sluice.Guard]
-	store  *fakestore.Store
+	store  *sluicetest.Store
 	killed *atomic.Bool
 }
 
@@ -191,7 +191,8 @@ func (w *world) start(t *testing.T, in *instance, rank int, s sluice.Settings) {
 	}
 	killed := new(atomic.Bool)
 	if in.killed = killed; w.stored {
-		in.store = in.store.Crash().OnWrite(func() error {
+		in.store = in.store.Crash()
+		in.store.OnWrite(func() error {
 			if time.Sleep(w.writeTime); killed.Load() {
 				return errDiskFull
 			}
@@ -211,7 +212,7 @@ func (w *world) run(t *testing.T) (arrivals []arrival) {
 		settings.Utilization = sluice.Auto
 	}
 	for i := range fleet {
-		fleet[i].store = fakestore.New()
+		fleet[i].store = new(sluicetest.Store)
 		w.start(t, &fleet[i], i+1, settings)
 	}
 

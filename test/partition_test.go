@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func shareOf(g *sluice.Guard) float64 { return g.Stats().Limits[0].Share }
@@ -66,9 +66,7 @@ func TestPartitionStaticFleetsAreNeverThrottled(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				l := c.limit
 				l.Per = time.Second
-				p := fakeprovider.New(fakeprovider.Config{Jitter: 45 * time.Millisecond, Limits: []fakeprovider.Limit{
-					{Quota: l.Quota, Per: l.Per, Burst: l.Burst, Kind: fakeprovider.Kind(l.Kind)},
-				}})
+				p := sluicetest.NewProvider(sluicetest.ProviderConfig{Jitter: 45 * time.Millisecond, Limits: []sluice.Limit{l}})
 				for i := range c.instances {
 					partition := sluice.Partition{Instances: c.instances}
 					if c.ranked {
@@ -133,8 +131,8 @@ func TestPartitionRefusesABadConfig(t *testing.T) {
 
 func TestDiscoveryShrinksAtOnceAndGrowsLate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d, events := answering(1), &eventRecorder{}
-		g := newGuard(t, sluice.Config{Limits: perSecond(100), Partition: d.partition(), OnEvent: events.add})
+		d, events := answering(1), new(sluicetest.Recorder)
+		g := newGuard(t, sluice.Config{Limits: perSecond(100), Partition: d.partition(), OnEvent: events.OnEvent})
 		assert.True(t, g.Ready(), "the fleet is within the floor")
 		assert.EqualValues(t, 50, shareOf(g))
 		time.Sleep(time.Millisecond)
@@ -146,7 +144,7 @@ func TestDiscoveryShrinksAtOnceAndGrowsLate(t *testing.T) {
 		assert.Equal(t, sluice.FleetStats{Size: 4, Divisor: 10, Ready: true}, g.Stats().Fleet)
 		time.Sleep(time.Millisecond)
 		assert.EqualValues(t, 25, shareOf(g))
-		assert.Equal(t, []sluice.Fleet{{Size: 1}, {Size: 10}, {Size: 4}}, events.changes())
+		assert.Equal(t, []sluice.Fleet{{Size: 1}, {Size: 10}, {Size: 4}}, fleetChanges(events))
 		require.NoError(t, g.Close())
 		assert.False(t, g.Ready())
 	})
@@ -188,13 +186,13 @@ func TestDiscoveryThatBreaksKeepsTheLastCount(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				d, events := answering(5), &eventRecorder{}
-				g := newGuard(t, sluice.Config{Limits: perSecond(100), Partition: d.partition(), OnEvent: events.add})
+				d, events := answering(5), new(sluicetest.Recorder)
+				g := newGuard(t, sluice.Config{Limits: perSecond(100), Partition: d.partition(), OnEvent: events.OnEvent})
 				time.Sleep(10 * time.Second)
 				d.set(broken)
 				time.Sleep(time.Minute)
 				assert.Equal(t, sluice.FleetStats{Size: 5, Divisor: 5, Ready: true, Failing: true}, g.Stats().Fleet)
-				assert.Contains(t, events.faultText(), want)
+				assert.Contains(t, faultText(events), want)
 				d.report(10)
 				time.Sleep(4 * time.Second)
 				assert.Equal(t, sluice.FleetStats{Size: 10, Divisor: 10, Ready: true}, g.Stats().Fleet)

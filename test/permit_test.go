@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func TestACallThatWasNotSentIsRefunded(t *testing.T) {
@@ -59,8 +60,8 @@ func TestAnInnerGuardsNotSentRefundsOnlyThatGuard(t *testing.T) {
 
 func TestStalePermitsAreTakenAgainAndCountNoAttempt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		events := &eventRecorder{}
-		g, stallEnds := newGuard(t, sluice.Config{Limits: perSecond(20), OnEvent: events.add}), time.Now().Add(3*time.Second)
+		events := new(sluicetest.Recorder)
+		g, stallEnds := newGuard(t, sluice.Config{Limits: perSecond(20), OnEvent: events.OnEvent}), time.Now().Add(3*time.Second)
 		var sent timeline
 		var callers sync.WaitGroup
 		for range 100 {
@@ -80,7 +81,7 @@ func TestStalePermitsAreTakenAgainAndCountNoAttempt(t *testing.T) {
 		s := g.Stats()
 		assert.Equal(t, []uint64{100, 0}, []uint64{s.Calls, s.Retries})
 		assert.Empty(t, s.Errors)
-		assert.Empty(t, events.events)
+		assert.Empty(t, events.Events())
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // allowedNow counts the calls that Allow admits in a row.
@@ -31,8 +31,8 @@ func TestJitterWithinTheHeadroomDrawsNoThrottle(t *testing.T) {
 	}{{0.95, 1, 0.94}, {0, 50, 0.79}, {0, 100, 0.79}} {
 		t.Run(fmt.Sprintf("utilization=%v/burst=%d", c.utilization, c.burst), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				p := fakeprovider.New(fakeprovider.Config{
-					Limits: []fakeprovider.Limit{{Name: "app", Quota: 100, Per: time.Second}}, Jitter: 45 * time.Millisecond, Seed: 1,
+				p := sluicetest.NewProvider(sluicetest.ProviderConfig{
+					Limits: []sluice.Limit{{Name: "app", Quota: 100, Per: time.Second}}, Jitter: 45 * time.Millisecond, Seed: 1,
 				})
 				g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 100, Per: time.Second, Burst: c.burst}}, Utilization: c.utilization})
 				for range 3 { // the idle spells refill the burst

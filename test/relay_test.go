@@ -11,12 +11,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // guardOn returns a guard that has a port of hub as its relay.
-func guardOn(t *testing.T, hub *fakerelay.Hub, config sluice.Config) *sluice.Guard {
-	config.Partition.Relay = hub.Port()
+func guardOn(t *testing.T, hub *hub, config sluice.Config) *sluice.Guard {
+	config.Partition.Relay = hub.port()
 	return newGuard(t, config)
 }
 
@@ -27,7 +27,7 @@ func pausedFor(g *sluice.Guard, call sluice.Call) time.Duration {
 
 func TestRelaySpreadsAPauseToItsScopeAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		hub := new(fakerelay.Hub)
+		hub := instantHub()
 		here, there := guardOn(t, hub, sluice.Config{}), guardOn(t, hub, sluice.Config{})
 		impatient := guardOn(t, hub, sluice.Config{MaxPause: time.Second})
 		stranger := guardOn(t, hub, sluice.Config{Name: "another provider"})
@@ -38,16 +38,16 @@ func TestRelaySpreadsAPauseToItsScopeAlone(t *testing.T) {
 		assert.Equal(t, time.Second, pausedFor(impatient, call))
 		assert.Zero(t, pausedFor(stranger, call))
 		assert.Zero(t, pausedFor(there, sluice.Call{Endpoint: "orders", Account: "b"}))
-		assert.Len(t, hub.Published(), 1, "a relayed pause is not relayed again")
+		assert.Len(t, hub.messages(), 1, "a relayed pause is not relayed again")
 
 		require.NoError(t, there.Close())
-		assert.Equal(t, 3, hub.Subscriptions())
+		assert.EqualValues(t, 3, hub.subscriptions.Load())
 	})
 }
 
 func TestRelaySpreadsThatOneKeyIsExhausted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		hub, config := new(fakerelay.Hub), sluice.Config{Keys: keysOf(nil, "a", "b")}
+		hub, config := instantHub(), sluice.Config{Keys: keysOf(nil, "a", "b")}
 		here, there := guardOn(t, hub, config), guardOn(t, hub, config)
 		spent := sluice.Mark(errDown, sluice.Verdict{Class: sluice.ClassExhausted, Scope: sluice.ScopeApp, RetryAfter: 9 * time.Hour})
 		require.NoError(t, failKey(t, here, sluice.Call{}, "a", spent))
@@ -57,40 +57,40 @@ func TestRelaySpreadsThatOneKeyIsExhausted(t *testing.T) {
 }
 
 func TestRelayIgnoresBadMessages(t *testing.T) {
-	hub, events := new(fakerelay.Hub), &eventRecorder{}
-	g := guardOn(t, hub, sluice.Config{OnEvent: events.add})
+	hub, events := instantHub(), new(sluicetest.Recorder)
+	g := guardOn(t, hub, sluice.Config{OnEvent: events.OnEvent})
 	for _, message := range []string{
 		`{"scope":3,"for":`, `{"scope":9,"for":1000000000000}`, `{"scope":3,"for":-1}`,
 		`{"for":1000000000000,"account":"` + strings.Repeat("a", 1025) + `"}`,
 	} {
-		hub.Port().Publish(`sluice/1/"default"/pause`, []byte(message))
+		hub.port().Publish(`sluice/1/"default"/pause`, []byte(message))
 	}
 	assert.Empty(t, g.Stats().Pauses)
-	assert.Contains(t, events.faultText(), "a message relayed to pause")
+	assert.Contains(t, faultText(events), "a message relayed to pause")
 }
 
 func TestRelayReportsWhatItCannotSend(t *testing.T) {
-	hub, events := new(fakerelay.Hub), &eventRecorder{}
-	g := guardOn(t, hub, sluice.Config{OnEvent: events.add})
+	hub, events := instantHub(), new(sluicetest.Recorder)
+	g := guardOn(t, hub, sluice.Config{OnEvent: events.OnEvent})
 	escaped := strings.Repeat("\x00", 1024)
 	throttleOnce(t, g, sluice.Call{Endpoint: escaped, Account: escaped}, sluice.Verdict{})
-	assert.Contains(t, events.faultText(), "at most 8192")
+	assert.Contains(t, faultText(events), "at most 8192")
 
 	cache, err := sluice.NewCache(g, sluice.CacheConfig[complex128, int]{
 		TTL: time.Minute, Load: func(context.Context, complex128) (int, error) { return 1, nil },
 	})
 	require.NoError(t, err)
 	cache.Invalidate(1i)
-	assert.Contains(t, events.faultText(), "unsupported type")
-	assert.Empty(t, hub.Published())
+	assert.Contains(t, faultText(events), "unsupported type")
+	assert.Empty(t, hub.messages())
 }
 
 func TestRelayThatPanicsLeavesNothingStuck(t *testing.T) {
-	port, events := new(fakerelay.Hub).Port(), &eventRecorder{}
-	g := newGuard(t, sluice.Config{Partition: sluice.Partition{Relay: port}, OnEvent: events.add})
-	port.Trouble = func() { panic("oops") }
+	port, events := instantHub().port(), new(sluicetest.Recorder)
+	g := newGuard(t, sluice.Config{Partition: sluice.Partition{Relay: port}, OnEvent: events.OnEvent})
+	port.trouble = func() { panic("oops") }
 	throttleOnce(t, g, sluice.Call{}, sluice.Verdict{})
-	assert.Contains(t, events.faultText(), "Relay.Publish panicked")
+	assert.Contains(t, faultText(events), "Relay.Publish panicked")
 	require.ErrorContains(t, g.Close(), "cancel panicked")
 	assert.ErrorIs(t, g.Wait(t.Context(), sluice.Call{}), sluice.ErrClosed)
 }

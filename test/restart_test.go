@@ -16,10 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
-func minuteGuard(t *testing.T, store *fakestore.Store, kind sluice.Kind, by sluice.By) *sluice.Guard {
+func minuteGuard(t *testing.T, store sluice.Store, kind sluice.Kind, by sluice.By) *sluice.Guard {
 	return newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 60, Burst: 60, Per: time.Minute, Kind: kind, By: by}}, Store: store})
 }
 
@@ -30,15 +30,15 @@ func TestRestartsGiveAShortLimitNoFreshQuota(t *testing.T) {
 			for kind, most := range map[sluice.Kind]int{sluice.Sliding: 60, sluice.Fixed: 60, sluice.Bucket: 92} {
 				t.Run(fmt.Sprint(kind, " by=", by, " crashes=", crashes), func(t *testing.T) {
 					synctest.Test(t, func(t *testing.T) {
-						store, sent := fakestore.New(), 0
+						store, sent := counted(new(sluicetest.Store)), 0
 						for range 5 {
 							g := minuteGuard(t, store, kind, by)
 							sent += spendAll(g, sluice.Call{Account: "shop"})
-							assert.LessOrEqual(t, len(store.Writes()), 2, "no write for each call")
+							assert.LessOrEqual(t, len(store.writes()), 2, "no write for each call")
 							if time.Sleep(10 * time.Second); !crashes {
 								require.NoError(t, g.Close())
 							}
-							store = store.Crash()
+							store = counted(store.Crash())
 						}
 						assert.GreaterOrEqual(t, sent, 60)
 						assert.LessOrEqual(t, sent, most)
@@ -53,7 +53,7 @@ func TestRestartsGiveAShortLimitNoFreshQuota(t *testing.T) {
 
 func TestRestartAfterCloseForfeitsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := fakestore.New()
+		store := new(sluicetest.Store)
 		for _, calls := range []int{7, 40} {
 			g := minuteGuard(t, store, sluice.Sliding, 0)
 			spendSome(t, g, sluice.Call{}, calls)
@@ -69,15 +69,15 @@ func TestRestartAfterCloseForfeitsNothing(t *testing.T) {
 
 func TestRestartAfterACrashLeavesLightAccountsHalf(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := fakestore.New()
+		store := counted(new(sluicetest.Store))
 		g := minuteGuard(t, store, sluice.Sliding, sluice.ByAccount)
 		for account := range 1000 {
 			spendSome(t, g, sluice.Call{Account: strconv.Itoa(account)}, 3)
 		}
 		spendSome(t, g, sluice.Call{Account: "heavy"}, 60)
-		assert.Equal(t, []int{1, 1}, store.Writes(), "one lease for all, and one for the heavy account")
+		assert.Equal(t, []int{1, 1}, store.writes(), "one lease for all, and one for the heavy account")
 
-		store = store.Crash()
+		store = counted(store.Crash())
 		require.NoError(t, minuteGuard(t, store, sluice.Sliding, sluice.ByAccount).Close(), "which must pass the doubt on")
 		g = minuteGuard(t, store, sluice.Sliding, sluice.ByAccount)
 		assert.Equal(t, 30, spendAll(g, sluice.Call{Account: "7"}))
@@ -87,14 +87,14 @@ func TestRestartAfterACrashLeavesLightAccountsHalf(t *testing.T) {
 
 func TestRestartAfterACrashBarelyDelaysAPacedLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := fakestore.New()
+		store := counted(new(sluicetest.Store))
 		var sent timeline
 		for range 2 {
 			stop := markPermits(newGuard(t, sluice.Config{Limits: perSecond(100), Store: store}), 2, &sent)
 			time.Sleep(time.Minute)
 			stop()
-			assert.LessOrEqual(t, len(store.Writes()), 5)
-			store = store.Crash()
+			assert.LessOrEqual(t, len(store.writes()), 5)
+			store = counted(store.Crash())
 		}
 		assert.InDelta(t, 120*80, len(sent.all()), 5)
 		assert.LessOrEqual(t, sent.peak(1250*time.Millisecond), 100)
@@ -114,7 +114,9 @@ func TestAStoreInTroubleRefusesNoCallUnderAShortLimit(t *testing.T) {
 					release := make(chan struct{})
 					defer close(release)
 					hook := func() error { return trouble(release) }
-					g := minuteGuard(t, fakestore.New().OnScan(hook).OnWrite(hook), sluice.Sliding, 0)
+					store := hookedStore(hook)
+					store.OnScan(hook)
+					g := minuteGuard(t, store, sluice.Sliding, 0)
 					began := time.Now()
 					spendSome(t, g, sluice.Call{MaxWait: maxWait}, 60)
 					assert.LessOrEqual(t, time.Since(began), 250*time.Millisecond)
@@ -129,7 +131,7 @@ func TestAStoreThatHangsCostsNoCallItsShortDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
-		g := minuteGuard(t, fakestore.New().OnWrite(func() error { <-release; return nil }), sluice.Sliding, 0)
+		g := minuteGuard(t, hookedStore(func() error { <-release; return nil }), sluice.Sliding, 0)
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 		defer cancel()
 		assert.NoError(t, g.Wait(ctx, sluice.Call{}))
@@ -139,7 +141,7 @@ func TestAStoreThatHangsCostsNoCallItsShortDeadline(t *testing.T) {
 func TestOneFailedWriteRefusesNoLaterCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var failed atomic.Bool
-		g := minuteGuard(t, fakestore.New().OnWrite(func() error {
+		g := minuteGuard(t, hookedStore(func() error {
 			if time.Sleep(10 * time.Millisecond); !failed.Swap(true) {
 				return errDiskFull
 			}
@@ -158,7 +160,7 @@ func TestAStoreThatHangsKeepsNoIdleAccountRemembered(t *testing.T) {
 		stuck := hang(t)
 		g := newGuard(t, sluice.Config{
 			Limits:    []sluice.Limit{{Quota: 4, Burst: 4, Per: time.Second, By: sluice.ByAccount}},
-			MaxScopes: 5, Store: fakestore.New().OnWrite(func() error { stuck(); return nil }),
+			MaxScopes: 5, Store: hookedStore(func() error { stuck(); return nil }),
 		})
 		for account := range 20 {
 			spendSome(t, g, sluice.Call{Account: strconv.Itoa(account)}, 4)
@@ -181,8 +183,8 @@ func TestAFullLineShedsNoCallThatWaitsOnlyForAWrite(t *testing.T) {
 	})
 }
 
-func slowStore(write time.Duration) *fakestore.Store {
-	return fakestore.New().OnWrite(func() error { time.Sleep(write); return nil })
+func slowStore(write time.Duration) *sluicetest.Store {
+	return hookedStore(func() error { time.Sleep(write); return nil })
 }
 
 func TestAWriteThatOutlastsATurnCostsNoTurn(t *testing.T) {

@@ -15,12 +15,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // setClockBack returns the store as it would look after the clock went back by that much.
-func setClockBack(t *testing.T, s *fakestore.Store, by time.Duration) *fakestore.Store {
-	records := s.Records()
+func setClockBack(t *testing.T, s *sluicetest.Store, by time.Duration) *sluicetest.Store {
+	records := recordsOf(s)
 	for key, value := range records {
 		var record map[string]json.RawMessage
 		require.NoError(t, json.Unmarshal([]byte(value), &record))
@@ -34,7 +34,7 @@ func setClockBack(t *testing.T, s *fakestore.Store, by time.Duration) *fakestore
 		require.NoError(t, err)
 		records[key] = string(encoded)
 	}
-	return fakestore.With(records)
+	return storeOf(t, records)
 }
 
 const dayRecord = `limit/default """day"0000000000000000`
@@ -50,15 +50,15 @@ func spendSome(t *testing.T, g *sluice.Guard, call sluice.Call, n int) {
 
 func TestStoreKeepsTheExactSpendingOverARestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk := fakestore.New()
+		disk := counted(new(sluicetest.Store))
 		config := sluice.Config{Limits: dailyLimit(10_000), Store: disk}
 		g := newGuard(t, config)
 		spendSome(t, g, sluice.Call{}, 4000)
 		require.NoError(t, g.Close())
-		assert.LessOrEqual(t, len(disk.Writes()), 4000/40+2, "the usual call touches no disk")
+		assert.LessOrEqual(t, len(disk.writes()), 4000/40+2, "the usual call touches no disk")
 		assert.Equal(t, map[string]string{
 			dayRecord: `{"v":1,"calendar":true,"lease":0,"at":946684800000000000,"end":946771200000000000,"dated":4000}`,
-		}, disk.Records())
+		}, recordsOf(disk.Store))
 
 		g = newGuard(t, config)
 		assert.Equal(t, 6000, spendAll(g, sluice.Call{}))
@@ -71,7 +71,7 @@ func TestStoreKeepsTheExactSpendingOverARestart(t *testing.T) {
 func TestStoreGivesACrashLoopNoFreshQuota(t *testing.T) {
 	for _, quota := range []int{50, 200, 3000} {
 		synctest.Test(t, func(t *testing.T) {
-			random, disk := rand.New(rand.NewPCG(1, 0)), fakestore.New()
+			random, disk := rand.New(rand.NewPCG(1, 0)), new(sluicetest.Store)
 			var sent timeline
 			forfeited := 0
 			for range 30 {
@@ -96,8 +96,8 @@ func TestStoreKeepsWindowsLongerThanAMinute(t *testing.T) {
 	for _, kind := range []sluice.Kind{sluice.Sliding, sluice.Fixed, sluice.Bucket} {
 		t.Run(kind.String(), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				disk := fakestore.New()
-				start := func(disk *fakestore.Store) *sluice.Guard {
+				disk := new(sluicetest.Store)
+				start := func(disk *sluicetest.Store) *sluice.Guard {
 					return newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1000, Burst: 1000, Per: time.Hour, Kind: kind}}, Store: disk})
 				}
 				spendSome(t, start(disk), sluice.Call{}, 600)
@@ -113,7 +113,7 @@ func TestStoreKeepsWindowsLongerThanAMinute(t *testing.T) {
 
 func TestStoreKeepsGuardsKeysAndAccountsApart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk := fakestore.New()
+		disk := new(sluicetest.Store)
 		start := func(name string, keys ...string) *sluice.Guard {
 			limits := []sluice.Limit{{Quota: 10, Kind: sluice.Daily, By: sluice.ByAccount}, {Quota: 99, Burst: 99, Per: time.Minute}}
 			return newGuard(t, sluice.Config{Name: name, Keys: keysOf(limits, keys...), Store: disk})
@@ -123,7 +123,7 @@ func TestStoreKeepsGuardsKeysAndAccountsApart(t *testing.T) {
 		spendSome(t, g, sluice.Call{Account: "bob"}, 2)
 		require.NoError(t, g.Close())
 		assert.Len(t, disk.Records(), 3, "one for each account's day, and one for the minute")
-		assert.NotContains(t, fmt.Sprint(disk.Records()), "alice")
+		assert.NotContains(t, fmt.Sprint(recordsOf(disk)), "alice")
 
 		assert.Equal(t, 10, spendAll(start("two", "k"), sluice.Call{Account: "alice"}))
 		assert.Equal(t, 10, spendAll(start("one", "j"), sluice.Call{Account: "alice"}))
@@ -135,7 +135,7 @@ func TestStoreKeepsGuardsKeysAndAccountsApart(t *testing.T) {
 
 func TestStoreDropsTheRecordsOfForgottenAccounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk := fakestore.New()
+		disk := new(sluicetest.Store)
 		g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 10, Kind: sluice.Daily, By: sluice.ByAccount}}, Store: disk, MaxScopes: 5})
 		for day := range 10 {
 			for account := range 5 {
@@ -149,7 +149,7 @@ func TestStoreDropsTheRecordsOfForgottenAccounts(t *testing.T) {
 
 func TestStoreRemembersALimitThatIsRemovedAndPutBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newGuard(t, sluice.Config{Limits: dailyLimit(10), Store: fakestore.New()})
+		g := newGuard(t, sluice.Config{Limits: dailyLimit(10), Store: new(sluicetest.Store)})
 		spendSome(t, g, sluice.Call{}, 6)
 		require.NoError(t, g.Update(sluice.Settings{}))
 		require.NoError(t, g.Update(sluice.Settings{Limits: dailyLimit(10)}))
@@ -163,8 +163,8 @@ func TestStoreThatFailsStopsCallsUntilItMends(t *testing.T) {
 		"the store panicked": func() error { panic("oops") },
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			disk, events := fakestore.New(), &eventRecorder{}
-			g := newGuard(t, sluice.Config{Limits: dailyLimit(1000), Store: disk, OnEvent: events.add})
+			disk, events := new(sluicetest.Store), new(sluicetest.Recorder)
+			g := newGuard(t, sluice.Config{Limits: dailyLimit(1000), Store: disk, OnEvent: events.OnEvent})
 			spendSome(t, g, sluice.Call{}, 1)
 			disk.OnWrite(write)
 			assert.Equal(t, 7, spendAll(g, sluice.Call{}), "the rest of the block")
@@ -172,7 +172,7 @@ func TestStoreThatFailsStopsCallsUntilItMends(t *testing.T) {
 			assert.Equal(t, sluice.ReasonStore, e.Reason)
 			assert.ErrorContains(t, e, want)
 			synctest.Wait()
-			assert.Contains(t, events.faultText(), want)
+			assert.Contains(t, faultText(events), want)
 
 			disk.OnWrite(nil)
 			time.Sleep(e.RetryAfter)
@@ -187,7 +187,7 @@ func TestStoreThatFailsStopsCallsUntilItMends(t *testing.T) {
 
 func TestStoreThatHangsBlocksNothingForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk, release := fakestore.New(), make(chan struct{})
+		disk, release := new(sluicetest.Store), make(chan struct{})
 		defer close(release)
 		disk.OnWrite(func() error { <-release; return nil })
 		g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 10, Kind: sluice.Daily, Endpoints: []string{""}}}, Store: disk})
@@ -200,7 +200,7 @@ func TestStoreThatHangsBlocksNothingForEver(t *testing.T) {
 
 func TestStoreFaultMayCloseTheGuard(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk, closed := fakestore.New(), make(chan error)
+		disk, closed := new(sluicetest.Store), make(chan error)
 		disk.OnWrite(func() error { return errDiskFull })
 		var g *sluice.Guard
 		g = newGuard(t, sluice.Config{Limits: dailyLimit(10), Store: disk, OnEvent: func(_ context.Context, e sluice.Event) {
@@ -223,7 +223,7 @@ func TestStoreWithABadRecordIsRefusedAndLeftAlone(t *testing.T) {
 		`{"v":1,"lease":1,"dated":9223372036854775807}`: "damaged",
 		`{"lease":"a new type","v":2}`:                  "format version 2",
 	} {
-		disk := fakestore.With(fakestore.Records{dayRecord: record})
+		disk := counted(storeOf(t, map[string]string{dayRecord: record}))
 		_, err := sluice.New(sluice.Config{Limits: dailyLimit(10), Store: disk})
 		assert.ErrorContains(t, err, want, record)
 		assert.ErrorContains(t, err, `limit "day"`)
@@ -232,17 +232,19 @@ func TestStoreWithABadRecordIsRefusedAndLeftAlone(t *testing.T) {
 		assert.ErrorContains(t, g.Update(sluice.Settings{Limits: dailyLimit(10)}), want)
 		assert.Empty(t, g.Settings().Limits)
 		require.NoError(t, g.Close())
-		assert.Empty(t, disk.Writes())
+		assert.Empty(t, disk.writes())
 	}
-	_, err := sluice.New(sluice.Config{Limits: dailyLimit(10), Store: fakestore.With(fakestore.Records{dayRecord + "z": `{"v":1}`})})
+	_, err := sluice.New(sluice.Config{Limits: dailyLimit(10), Store: storeOf(t, map[string]string{dayRecord + "z": `{"v":1}`})})
 	assert.ErrorContains(t, err, "damaged")
-	_, err = sluice.New(sluice.Config{Limits: dailyLimit(10), Store: fakestore.New().OnScan(func() error { return errDiskFull })})
+	unreadable := new(sluicetest.Store)
+	unreadable.OnScan(func() error { return errDiskFull })
+	_, err = sluice.New(sluice.Config{Limits: dailyLimit(10), Store: unreadable})
 	assert.ErrorIs(t, err, errDiskFull)
 }
 
 func TestStoreResetsNothingWhenTheClockWentBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk := fakestore.New()
+		disk := new(sluicetest.Store)
 		config := sluice.Config{Limits: dailyLimit(10), Store: disk}
 		g := newGuard(t, config)
 		spendSome(t, g, sluice.Call{}, 6)
@@ -259,7 +261,7 @@ func TestStoreResetsNothingWhenTheClockWentBack(t *testing.T) {
 
 func TestStoreFollowsALimitThatChangedItsKind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk := fakestore.New()
+		disk := new(sluicetest.Store)
 		spendAs := func(l sluice.Limit) int {
 			g := newGuard(t, sluice.Config{Limits: []sluice.Limit{l}, Store: disk})
 			defer func() { assert.NoError(t, g.Close()) }()
@@ -275,7 +277,7 @@ func TestStoreFollowsALimitThatChangedItsKind(t *testing.T) {
 
 func TestStoreKeepsAllowWaitingOnlyForTheWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk := fakestore.New()
+		disk := new(sluicetest.Store)
 		disk.OnWrite(func() error { time.Sleep(10 * time.Millisecond); return nil })
 		g := newGuard(t, sluice.Config{Limits: append(perSecond(1), dailyLimit(10_000)...), Store: disk})
 		var callers sync.WaitGroup
@@ -291,7 +293,7 @@ func TestStoreKeepsAllowWaitingOnlyForTheWrite(t *testing.T) {
 
 func TestStoreLetsNoCheapCallsStarveACostlyOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk := fakestore.New()
+		disk := new(sluicetest.Store)
 		disk.OnWrite(func() error { time.Sleep(50 * time.Millisecond); return nil })
 		g := newGuard(t, sluice.Config{Limits: dailyLimit(10_000), Store: disk})
 		defer flood(1, func(ctx context.Context) error {

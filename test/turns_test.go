@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func bucketOf(quota, burst int) sluice.Limit {
@@ -20,15 +20,11 @@ func bucketOf(quota, burst int) sluice.Limit {
 }
 
 // rankedFleet returns the guards of a fleet, and a provider that has the same limits.
-func rankedFleet(t *testing.T, size int, utilization float64, limits ...sluice.Limit) (guards []*sluice.Guard, _ *fakeprovider.Provider) {
-	var published fakeprovider.Config
-	for _, l := range limits {
-		published.Limits = append(published.Limits, fakeprovider.Limit{Quota: l.Quota, Per: l.Per, Burst: l.Burst, Kind: fakeprovider.Kind(l.Kind)})
-	}
+func rankedFleet(t *testing.T, size int, utilization float64, limits ...sluice.Limit) (guards []*sluice.Guard, _ *sluicetest.Provider) {
 	for i := range size {
 		guards = append(guards, newGuard(t, sluice.Config{Limits: limits, Utilization: utilization, Partition: sluice.Partition{Instances: size, Rank: i + 1}}))
 	}
-	return guards, fakeprovider.New(published)
+	return guards, sluicetest.NewProvider(sluicetest.ProviderConfig{Limits: limits})
 }
 
 func TestTurnsKeepAFleetThatCallsInStepWithinItsBucket(t *testing.T) {

@@ -14,8 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
-	"github.com/sluice/sluice/internal/testkit/fakestore"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 var countedKinds = []sluice.Kind{sluice.Sliding, sluice.Bucket, sluice.Fixed, sluice.Daily, sluice.Monthly}
@@ -175,9 +174,9 @@ func TestWhichFailuresGetTheirUnitsBack(t *testing.T) {
 }
 
 func TestBadUnitsAreNamed(t *testing.T) {
-	events := &eventRecorder{}
+	events := new(sluicetest.Recorder)
 	config := thousandTokens(sluice.Sliding)
-	config.Partition.Instances, config.OnEvent = 2, events.add
+	config.Partition.Instances, config.OnEvent = 2, events.OnEvent
 	g := newGuard(t, config)
 	assert.EqualError(t, do(t.Context(), g, sluice.Call{Units: sluice.Units{InputTokens: 1, OutputTokens: 500}}, succeed),
 		`sluice: invalid (limit "tokens"): the estimate is 501 tokens, but this instance's share is 500`)
@@ -185,7 +184,7 @@ func TestBadUnitsAreNamed(t *testing.T) {
 	assert.ErrorContains(t, do(t.Context(), g, sluice.Call{Units: sluice.Units{Points: -1}}, succeed), "Call.Units")
 	require.NoError(t, do(t.Context(), g, sluice.Call{Units: sluice.Units{OutputTokens: 70, Points: math.MaxInt}}, costs(-1)))
 	assert.EqualValues(t, 70, g.Stats().Limits[0].Spent)
-	assert.Contains(t, events.faultText(), "must not be negative")
+	assert.Contains(t, faultText(events), "must not be negative")
 
 	s := g.Settings()
 	s.Limits[0].Unit = sluice.Points
@@ -225,7 +224,7 @@ func TestACorrectionReachesOnlyItsOwnGuardKeyAndAccount(t *testing.T) {
 
 func TestADailyBudgetOfTokensSurvivesARestartAndACrash(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		open := func(store *fakestore.Store, unit sluice.Unit) *sluice.Guard {
+		open := func(store *sluicetest.Store, unit sluice.Unit) *sluice.Guard {
 			config := thousandTokens(sluice.Daily)
 			config.Store, config.Limits[0].Unit = store, unit
 			return newGuard(t, config)
@@ -260,11 +259,11 @@ func TestAReportedBudgetOfPointsIsSpentByEstimates(t *testing.T) {
 
 func TestAThrottleUnderALimitOnTokensFindsTheRealRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := fakeprovider.New(fakeprovider.Config{Limits: []fakeprovider.Limit{{Quota: 5000, Per: time.Second}}})
+		p := sluicetest.NewProvider(sluicetest.ProviderConfig{Limits: []sluice.Limit{{Quota: 5000, Per: time.Second}}})
 		g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 20_000, Per: time.Second, Unit: sluice.Tokens}}})
 		defer flood(8, func(ctx context.Context) error {
 			return do(ctx, g, estimate(2000), func(ctx context.Context) error {
-				if err := p.Call(ctx, fakeprovider.Request{Cost: 250}); err != nil {
+				if err := p.Call(ctx, sluice.Call{Cost: 250}); err != nil {
 					return sluice.Throttled(err, 0)
 				}
 				return costs(250)(ctx)
@@ -350,19 +349,21 @@ func TestALoadIsCorrectedAndItsRetryPaysForTheKeysLeft(t *testing.T) {
 
 // The provider counts each call's actual cost when it arrives.
 func TestNoActualCostsExceedTheQuota(t *testing.T) {
-	kinds := map[sluice.Kind]fakeprovider.Kind{sluice.Bucket: fakeprovider.Bucket, sluice.Fixed: fakeprovider.Fixed, sluice.Daily: fakeprovider.Daily}
 	for _, kind := range countedKinds {
 		for seed := range uint64(*seeds / 4) {
 			cacheCase(t, fmt.Sprint(kind, seed), func(t *testing.T) {
 				dice := rand.New(rand.NewPCG(seed, 1))
 				instances, burst, per := 1+dice.IntN(3), 900+dice.IntN(2100), time.Minute
 				limit := sluice.Limit{Quota: 3000, Kind: kind, Unit: sluice.Tokens, By: sluice.By(dice.IntN(2)), Per: per, Burst: burst}
-				model := fakeprovider.Limit{Quota: 3000, Per: per, Burst: burst + 1, Kind: kinds[kind], ByAccount: limit.By != 0}
 				if kind.Calendar() { // the run crosses midnight, and ends within the month
-					limit.Per, limit.Burst, model.Per = 0, 0, 24*time.Hour
+					limit.Per, limit.Burst = 0, 0
 					time.Sleep(24*time.Hour - 3*time.Minute)
 				}
-				p := fakeprovider.New(fakeprovider.Config{Limits: []fakeprovider.Limit{model}})
+				model := limit
+				if kind == sluice.Bucket {
+					model.Burst++
+				}
+				p := sluicetest.NewProvider(sluicetest.ProviderConfig{Limits: []sluice.Limit{model}})
 				var calls sync.WaitGroup
 				for range instances {
 					g := newGuard(t, sluice.Config{Limits: []sluice.Limit{limit}, Utilization: 1, Partition: sluice.Partition{Instances: instances}})
@@ -374,7 +375,7 @@ func TestNoActualCostsExceedTheQuota(t *testing.T) {
 						calls.Go(func() {
 							time.Sleep(time.Duration(start) * time.Second)
 							_ = do(t.Context(), g, call, func(ctx context.Context) error {
-								assert.NoError(t, p.Call(ctx, fakeprovider.Request{Account: call.Account, Cost: actual}))
+								assert.NoError(t, p.Call(ctx, sluice.Call{Account: call.Account, Units: output(actual)}))
 								for _, n := range []int{interim, actual} {
 									time.Sleep(time.Duration(open) * time.Second / 2)
 									sluice.Correct(ctx, output(n))
@@ -385,7 +386,7 @@ func TestNoActualCostsExceedTheQuota(t *testing.T) {
 					}
 				}
 				calls.Wait()
-				assert.Greater(t, p.Stats().Units, 2500, "too little was sent to show anything")
+				assert.Greater(t, p.Stats().Units.OutputTokens, 2500, "too little was sent to show anything")
 			})
 		}
 	}

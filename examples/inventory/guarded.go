@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
 )
 
 // guardedClient calls the provider through sluice.
@@ -26,7 +25,6 @@ func newGuardedClient(send sender) (*guardedClient, error) {
 			{Name: "day", Quota: dayQuota, Kind: sluice.Daily},
 		},
 		Utilization: sluice.Auto,
-		Classify:    classify,
 	})
 	if err != nil {
 		return nil, err
@@ -35,7 +33,7 @@ func newGuardedClient(send sender) (*guardedClient, error) {
 		Name:    "stock",
 		CallFor: func(it item) sluice.Call { return sluice.Call{Endpoint: "stock", Account: it.shop} },
 		Load: func(ctx context.Context, it item) (struct{}, error) {
-			return struct{}{}, send(ctx, fakeprovider.Request{Endpoint: "stock", Account: it.shop})
+			return struct{}{}, send(ctx, sluice.Call{Endpoint: "stock", Account: it.shop})
 		},
 		TTL:       time.Second,
 		StaleFor:  time.Hour,
@@ -45,14 +43,6 @@ func newGuardedClient(send sender) (*guardedClient, error) {
 		return nil, errors.Join(err, g.Close())
 	}
 	return &guardedClient{send, g, stock}, nil
-}
-
-func classify(err error) sluice.Verdict {
-	var throttle *fakeprovider.Throttle
-	if errors.As(err, &throttle) {
-		return sluice.Verdict{Class: sluice.ClassThrottled, RetryAfter: throttle.RetryAfter}
-	}
-	return sluice.Verdict{}
 }
 
 func (c *guardedClient) fetchOrder(ctx context.Context, shop string) error {
@@ -70,7 +60,7 @@ func (c *guardedClient) readStock(ctx context.Context, it item) (stale bool, err
 
 func (c *guardedClient) do(ctx context.Context, call sluice.Call) error {
 	_, err := sluice.Do(ctx, c.guard, call, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, c.send(ctx, fakeprovider.Request{Endpoint: call.Endpoint, Account: call.Account})
+		return struct{}{}, c.send(ctx, call)
 	})
 	return err
 }

@@ -29,11 +29,11 @@ func main() {
 
 func demo(out io.Writer, statusPort int) error {
 	plainAPI, guardedAPI := newProvider(), newProvider()
-	plainServer, guardedServer := plainAPI.Listen(), guardedAPI.Listen()
+	plainServer, guardedServer := listen(plainAPI), listen(guardedAPI)
 	defer plainServer.Close()
 	defer guardedServer.Close()
 
-	guarded, err := newGuardedClient(guardedServer.Call)
+	guarded, err := newGuardedClient(guardedServer.send)
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func demo(out io.Writer, statusPort int) error {
 
 	fmt.Fprintf(out, "The provider allows %d calls a second: %d for orders, %d for each shop.\n", appQuota, orderQuota, shopQuota)
 	fmt.Fprintln(out, "\nWith plain retries:")
-	before := run(out, plainAPI, plainClient{plainServer.Call})
+	before := run(out, plainAPI, plainClient{plainServer.send})
 	fmt.Fprintln(out, "\nWith sluice:")
 	after := run(out, guardedAPI, guarded)
 	if err := printTable(out, before, after); err != nil || statusPort == 0 {

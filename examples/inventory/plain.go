@@ -2,11 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"time"
 
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // plainClient retries as sluice does by default: four attempts, jittered
@@ -28,14 +28,13 @@ func (c plainClient) readStock(ctx context.Context, it item) (stale bool, err er
 func (c plainClient) retry(ctx context.Context, endpoint, shop string) error {
 	const attempts, base = 4, 100 * time.Millisecond
 	for attempt := 1; ; attempt++ {
-		err := c.send(ctx, fakeprovider.Request{Endpoint: endpoint, Account: shop})
+		err := c.send(ctx, sluice.Call{Endpoint: endpoint, Account: shop})
 		if err == nil || attempt == attempts {
 			return err
 		}
 		delay := rand.N(base << (attempt - 1))
-		var throttle *fakeprovider.Throttle
-		if errors.As(err, &throttle) {
-			delay = max(delay, throttle.RetryAfter)
+		if v, ok := sluicetest.VerdictOf(err); ok {
+			delay = max(delay, v.RetryAfter)
 		}
 		select {
 		case <-time.After(delay):

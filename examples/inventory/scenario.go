@@ -7,7 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // The provider's quotas, each for a second but the last.
@@ -49,7 +50,7 @@ type item struct {
 }
 
 // A sender makes one attempt at a call.
-type sender func(context.Context, fakeprovider.Request) error
+type sender func(context.Context, sluice.Call) error
 
 // A client is the shop's way of calling the provider.
 type client interface {
@@ -58,16 +59,17 @@ type client interface {
 	syncItem(ctx context.Context, shop string) error
 }
 
-func newProvider() *fakeprovider.Provider {
-	return fakeprovider.New(fakeprovider.Config{
-		Limits: []fakeprovider.Limit{
+func newProvider() *sluicetest.Provider {
+	return sluicetest.NewProvider(sluicetest.ProviderConfig{
+		Limits: []sluice.Limit{
 			{Name: "app", Quota: appQuota, Per: time.Second},
 			{Name: "orders", Quota: orderQuota, Per: time.Second, Endpoints: []string{"orders"}},
-			{Name: "shop", Quota: shopQuota, Per: time.Second, ByAccount: true},
-			{Name: "day", Quota: dayQuota, Kind: fakeprovider.Daily},
+			{Name: "shop", Quota: shopQuota, Per: time.Second, By: sluice.ByAccount},
+			{Name: "day", Quota: dayQuota, Kind: sluice.Daily},
 		},
 		Jitter:  10 * time.Millisecond,
 		Latency: 5 * time.Millisecond,
+		Call:    callIn,
 	})
 }
 
@@ -79,7 +81,7 @@ type traffic struct {
 }
 
 // run takes c through the timeline, and prints a line of progress each second.
-func run(progress io.Writer, api *fakeprovider.Provider, c client) result {
+func run(progress io.Writer, api *sluicetest.Provider, c client) result {
 	t := &traffic{client: c}
 	first := api.Stats()
 	var floodUse float64

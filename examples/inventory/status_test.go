@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 	"github.com/sluice/sluice/status"
 )
 
@@ -26,12 +26,12 @@ func TestThePageNamesTheFlood(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) { watchFloods(t, api, api.Call, 3) })
 		return
 	}
-	server := api.Listen()
+	server := listen(api)
 	defer server.Close()
-	watchFloods(t, api, server.Call, *realRounds)
+	watchFloods(t, api, server.send, *realRounds)
 }
 
-func watchFloods(t *testing.T, api *fakeprovider.Provider, send sender, rounds int) {
+func watchFloods(t *testing.T, api *sluicetest.Provider, send sender, rounds int) {
 	c, err := newGuardedClient(send)
 	require.NoError(t, err)
 	defer c.guard.Close()

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // A scenario's durations, and its results, are in simulated time.
@@ -32,8 +32,8 @@ func (s scenario) run(how strategy) (result, error) {
 		return result{}, err
 	}
 	second := s.real(time.Second)
-	api := fakeprovider.New(fakeprovider.Config{
-		Limits:  []fakeprovider.Limit{{Name: "app", Quota: quota, Per: second}},
+	api := sluicetest.NewProvider(sluicetest.ProviderConfig{
+		Limits:  []sluice.Limit{{Name: "app", Quota: quota, Per: second}},
 		Jitter:  s.real(s.jitter),
 		Latency: second / 10,
 	})
@@ -41,7 +41,6 @@ func (s scenario) run(how strategy) (result, error) {
 		Limits:      []sluice.Limit{{Name: "app", Quota: quota, Per: second}},
 		Utilization: sluice.Auto,
 		MaxWait:     s.real(5 * time.Minute),
-		Classify:    classify,
 	})
 	if err != nil {
 		return result{}, err

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
 	"github.com/sluice/sluice/planner"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 const (
@@ -35,13 +35,13 @@ var (
 type offer struct{ fetched time.Time }
 
 // watch keeps every offer warm in a cache, which closes with the guard.
-func (s scenario) watch(g *sluice.Guard, api *fakeprovider.Provider, how strategy) (*sluice.Cache[int, offer], error) {
+func (s scenario) watch(g *sluice.Guard, api *sluicetest.Provider, how strategy) (*sluice.Cache[int, offer], error) {
 	cache, err := sluice.NewCache(g, sluice.CacheConfig[int, offer]{
 		Call:     sluice.Call{Endpoint: "offers"},
 		TTL:      s.real(time.Hour),
 		MaxBatch: how.batch,
 		LoadMany: func(ctx context.Context, ids []int) (map[int]offer, error) {
-			if err := api.Call(ctx, fakeprovider.Request{Endpoint: "offers"}); err != nil {
+			if err := api.Call(ctx, sluice.Call{Endpoint: "offers"}); err != nil {
 				return nil, err
 			}
 			found := make(map[int]offer, len(ids))
@@ -67,14 +67,6 @@ func offerIDs() []int {
 		ids[i] = i
 	}
 	return ids
-}
-
-func classify(err error) sluice.Verdict {
-	var throttle *fakeprovider.Throttle
-	if errors.As(err, &throttle) {
-		return sluice.Verdict{Class: sluice.ClassThrottled, RetryAfter: throttle.RetryAfter}
-	}
-	return sluice.Verdict{}
 }
 
 func (how strategy) plan() (planner.Plan, error) {

@@ -17,6 +17,8 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -24,8 +26,9 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/boltstore"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
 	"github.com/sluice/sluice/queue"
+	"github.com/sluice/sluice/sluicehttp"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 type shipment struct {
@@ -53,8 +56,8 @@ func run(out io.Writer, file string, orders int) error {
 		defer os.RemoveAll(dir)
 		file = filepath.Join(dir, "shipping.db")
 	}
-	provider := fakeprovider.New(fakeprovider.Config{Limits: []fakeprovider.Limit{{Name: "app", Quota: 20, Per: time.Second}}})
-	server := provider.Listen()
+	provider := sluicetest.NewProvider(sluicetest.ProviderConfig{Limits: []sluice.Limit{{Name: "app", Quota: 20, Per: time.Second}}})
+	server := httptest.NewServer(provider)
 	defer server.Close()
 
 	store, err := boltstore.Open(file)
@@ -112,19 +115,24 @@ func run(out io.Writer, file string, orders int) error {
 
 // confirm stands for a client of the provider. A real one would also send
 // queue.DeliveryFrom(ctx).ID as its idempotency key.
-func confirm(ctx context.Context, server fakeprovider.Server, s shipment) error {
+func confirm(ctx context.Context, server *httptest.Server, s shipment) error {
 	if s.Tracking == "" {
 		return sluice.Permanent(errors.New("no tracking number"))
 	}
-	err := server.Call(ctx, fakeprovider.Request{Endpoint: "ship"})
-	if throttle := new(fakeprovider.Throttle); errors.As(err, &throttle) {
-		return sluice.Throttled(err, throttle.RetryAfter)
+	req, err := http.NewRequestWithContext(ctx, http.MethodPut, server.URL+"/ship", nil)
+	if err != nil {
+		return sluice.NotSent(err)
 	}
-	return err
+	resp, err := server.Client().Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	return sluicehttp.Provider{}.Check(resp)
 }
 
 // watch stages the outage, and prints the queue's progress until it is empty.
-func watch(ctx context.Context, out io.Writer, shipments *queue.Queue[shipment], provider *fakeprovider.Provider) {
+func watch(ctx context.Context, out io.Writer, shipments *queue.Queue[shipment], provider *sluicetest.Provider) {
 	for tick := 1; ; tick++ {
 		select {
 		case <-ctx.Done():

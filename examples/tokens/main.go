@@ -23,6 +23,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/fakemodel"
 	"github.com/sluice/sluice/sluicehttp"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 const (
@@ -67,7 +68,8 @@ func run(out io.Writer, calls int) error {
 func batch(limits []sluice.Limit, calls int) (answered, throttled int, _ error) {
 	dice := rand.New(rand.NewPCG(1, 0))
 	model := fakemodel.New(fakemodel.Config{
-		Requests: 1000, Tokens: 80_000, Per: minute, PerToken: minute / 60 / 50, Output: func() int { return 200 + dice.IntN(601) },
+		Dialect: sluicetest.Anthropic, Requests: 1000, Tokens: 80_000, Per: minute,
+		PerToken: minute / 60 / 50, Output: func() int { return 200 + dice.IntN(601) },
 		NoHeaders: true, // their times are whole seconds, which here are minutes
 	})
 	server := httptest.NewServer(model)

@@ -13,22 +13,26 @@ import (
 
 	"github.com/sluice/sluice/internal/admit/ledger"
 	"github.com/sluice/sluice/internal/admit/meter"
-	"github.com/sluice/sluice/internal/testkit/fakerelay"
+	"github.com/sluice/sluice/internal/testkit/fakenet"
 )
 
 // A simFleet runs limiters on a bad network, and notes each call that they let go.
 type simFleet struct {
 	t       *testing.T
 	random  *rand.Rand
-	network *fakerelay.Network
+	network *fakenet.Network
 	plan    Plan
 	options Options
 	skew    time.Duration // the most that a wall clock is wrong by
 	running []*simInstance
 	work    sync.WaitGroup
 
+	began    time.Time
+	splitFor time.Duration // of every splitEvery
+
 	mu    sync.Mutex
 	calls []simCall
+	ports []*fakenet.Port // of all that ever ran, or nil for one that was killed
 }
 
 type simCall struct {
@@ -38,7 +42,7 @@ type simCall struct {
 
 type simInstance struct {
 	*Limiter
-	port        *fakerelay.Port
+	port        *fakenet.Port
 	unsubscribe func()
 	disk        *simDisk
 	callsFrom   time.Time
@@ -90,15 +94,33 @@ func (d *simDisk) ledger() *ledger.Ledger {
 }
 
 func newSimFleet(t *testing.T, seed uint64) *simFleet {
-	f := &simFleet{t: t, random: rand.New(rand.NewPCG(seed, 0))}
-	f.network = fakerelay.NewNetwork(fakerelay.Weather{
-		Fastest: pick(f, 0, time.Millisecond), Slowest: time.Duration(pick(f, 3, 3, 15, 80)) * time.Millisecond,
-		Lost: pick(f, 0, 0.05, 0.3), Doubled: pick(f, 0, 0.3),
-		Late: pick(f, 0, 0.1, 0.3), Latest: time.Duration(pick(f, 30, 300, 2000)) * time.Millisecond,
-		SplitFor: time.Duration(pick(f, 0, 1, 3)) * time.Second, SplitEvery: 7 * time.Second,
+	f := &simFleet{t: t, random: rand.New(rand.NewPCG(seed, 0)), began: time.Now()}
+	fastest, slowest := pick(f, time.Nanosecond, time.Millisecond), time.Duration(pick(f, 3, 3, 15, 80))*time.Millisecond
+	f.network = fakenet.New(fakenet.Weather{
+		Latency: fastest, Jitter: slowest - fastest, Lost: pick(f, 0, 0.05, 0.3), Doubled: pick(f, 0, 0.3),
+		Late: pick(f, 0, 0.1, 0.3), LateBy: time.Duration(pick(f, 30, 300, 2000)) * time.Millisecond,
 	}, seed)
+	f.splitFor = time.Duration(pick(f, 0, 1, 3)) * time.Second
 	f.options = Options{MaxWaiters: 1000, MaxScopes: 100, Settle: 15 * time.Second, OnFault: func(error) {}}
 	return f
+}
+
+const splitEvery = 7 * time.Second
+
+// publish first parts every second instance from the rest, or joins them, as the time requires.
+func (f *simFleet) publish(from *fakenet.Port, message []byte) {
+	sides := 1
+	if time.Since(f.began)%splitEvery >= splitEvery-f.splitFor {
+		sides = 2
+	}
+	f.mu.Lock()
+	for i, port := range f.ports {
+		if port != nil {
+			port.Move(i % sides)
+		}
+	}
+	f.mu.Unlock()
+	from.Publish("", message)
 }
 
 func pick[T any](f *simFleet, choices ...T) T { return choices[f.random.IntN(len(choices))] }
@@ -118,8 +140,11 @@ func (f *simFleet) newDisk(stored bool) *simDisk {
 
 func (f *simFleet) start(disk *simDisk) *simInstance {
 	in, options := &simInstance{port: f.network.Port(), disk: disk}, f.options
+	f.mu.Lock()
+	f.ports = append(f.ports, in.port)
+	f.mu.Unlock()
 	options.Ledger = disk.ledger()
-	options.Post = &Post{Send: func(_ string, message []byte) { in.awaken(); in.port.Publish("", message) }}
+	options.Post = &Post{Send: func(_ string, message []byte) { in.awaken(); f.publish(in.port, message) }}
 	in.Limiter = New(options)
 	if in.clock.wallAhead = f.drawSkew(); disk != nil {
 		in.clock.wallAhead = disk.skew
@@ -155,7 +180,10 @@ func (f *simFleet) stop(in *simInstance, kill bool) *simDisk {
 		closeDown()
 		return in.disk
 	}
-	f.network.Cut(in.port, true)
+	f.mu.Lock()
+	f.ports[slices.Index(f.ports, in.port)] = nil
+	in.port.Move(fakenet.Nowhere)
+	f.mu.Unlock()
 	in.unsubscribe()
 	in.lock()
 	in.closed = true

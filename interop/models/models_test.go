@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/fakemodel"
 	"github.com/sluice/sluice/sluicehttp"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 const outputTokens, maxTokens = 120, 1000
@@ -131,18 +132,19 @@ func TestTheSDKsAreAnsweredAndCounted(t *testing.T) {
 	for name, c := range map[string]struct {
 		ask     ask
 		profile sluicehttp.Provider
+		dialect sluicetest.Dialect
 		unit    sluice.Unit
 		charge  int
 	}{
-		"messages":           {askAnthropic, sluicehttp.Anthropic(), sluice.OutputTokens, outputTokens},
-		"messages streamed":  {streamAnthropic, sluicehttp.Anthropic(), sluice.OutputTokens, outputTokens},
-		"chat":               {askChat, sluicehttp.OpenAI(), sluice.Tokens, maxTokens},
-		"chat streamed":      {streamChat, sluicehttp.OpenAI(), sluice.Tokens, maxTokens},
-		"responses":          {askResponses, sluicehttp.OpenAI(), sluice.OutputTokens, outputTokens},
-		"responses streamed": {streamResponses, sluicehttp.OpenAI(), sluice.OutputTokens, outputTokens},
+		"messages":           {askAnthropic, sluicehttp.Anthropic(), sluicetest.Anthropic, sluice.OutputTokens, outputTokens},
+		"messages streamed":  {streamAnthropic, sluicehttp.Anthropic(), sluicetest.Anthropic, sluice.OutputTokens, outputTokens},
+		"chat":               {askChat, sluicehttp.OpenAI(), sluicetest.OpenAI, sluice.Tokens, maxTokens},
+		"chat streamed":      {streamChat, sluicehttp.OpenAI(), sluicetest.OpenAI, sluice.Tokens, maxTokens},
+		"responses":          {askResponses, sluicehttp.OpenAI(), sluicetest.OpenAI, sluice.OutputTokens, outputTokens},
+		"responses streamed": {streamResponses, sluicehttp.OpenAI(), sluicetest.OpenAI, sluice.OutputTokens, outputTokens},
 	} {
 		t.Run(name, func(t *testing.T) {
-			model := fakemodel.New(fakemodel.Config{Requests: 1000, Tokens: 1e6, Output: func() int { return outputTokens }})
+			model := fakemodel.New(fakemodel.Config{Dialect: c.dialect, Requests: 1000, Tokens: 1e6, Output: func() int { return outputTokens }})
 			g, url, client := guarded(t, model, c.profile, c.unit)
 			for range 3 {
 				text, err := c.ask(t.Context(), url, client)

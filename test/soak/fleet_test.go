@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 const minNodes, usualNodes, maxNodes = 2, 3, 4
@@ -29,6 +30,7 @@ func (w *world) join(slot int) {
 
 func (w *world) leave(slot int) {
 	w.nodes[slot].stop()
+	w.nodes[slot].instance.Leave()
 	w.nodes[slot] = nil
 	w.roster.remove(slot)
 	w.tally.add("leave")
@@ -78,17 +80,10 @@ func (w *world) discover(slot int) func(context.Context) (sluice.Fleet, error) {
 	}
 }
 
-// A roster is the fleet's membership, and the network between its members.
+// A roster ranks the members by slot, so that a joiner can displace those that were there first.
 type roster struct {
-	mu            sync.Mutex
-	slots         []int
-	subscriptions []*subscription
-}
-
-type subscription struct {
-	slot  int
-	topic string
-	inbox chan []byte
+	mu    sync.Mutex
+	slots []int
 }
 
 func (r *roster) add(slot int) {
@@ -115,38 +110,28 @@ func (r *roster) size() int { return r.fleet(0).Size }
 // relay is one node's end of the network. A subscription that is never
 // cancelled shows up as a leaked goroutine.
 type relay struct {
-	w    *world
-	slot int
-}
-
-func (r relay) Publish(topic string, message []byte) {
-	r.w.roster.mu.Lock()
-	defer r.w.roster.mu.Unlock()
-	for _, s := range r.w.roster.subscriptions {
-		if s.topic == topic && s.slot != r.slot {
-			select {
-			case s.inbox <- message:
-			default:
-			}
-		}
-	}
+	*sluicetest.Instance
+	w *world
 }
 
 func (r relay) Subscribe(topic string, receive func([]byte)) (cancel func()) {
-	roster, s := &r.w.roster, &subscription{r.slot, topic, make(chan []byte, 16)}
+	inbox, done := make(chan []byte, 16), make(chan struct{})
 	go func() {
-		for message := range s.inbox {
-			receive(message)
-			r.w.tally.add("relayed")
+		for {
+			select {
+			case message := <-inbox:
+				receive(message)
+				r.w.tally.add("relayed")
+			case <-done:
+				return
+			}
 		}
 	}()
-	roster.mu.Lock()
-	defer roster.mu.Unlock()
-	roster.subscriptions = append(roster.subscriptions, s)
-	return sync.OnceFunc(func() {
-		roster.mu.Lock()
-		defer roster.mu.Unlock()
-		roster.subscriptions = slices.DeleteFunc(roster.subscriptions, func(other *subscription) bool { return other == s })
-		close(s.inbox)
+	unsubscribe := r.Instance.Subscribe(topic, func(message []byte) {
+		select {
+		case inbox <- message:
+		default:
+		}
 	})
+	return sync.OnceFunc(func() { unsubscribe(); close(done) })
 }

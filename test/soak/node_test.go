@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/boltstore"
 	"github.com/sluice/sluice/queue"
 	"github.com/sluice/sluice/sluicehttp"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 const (
@@ -27,6 +28,7 @@ const (
 // A node is one instance of the fleet. Its slot's file outlives it.
 type node struct {
 	*world
+	instance  *sluicetest.Instance
 	store     *boltstore.Store
 	guard     *sluice.Guard
 	items     *sluice.Cache[int, int]
@@ -58,7 +60,7 @@ func limits(divisor int) ([]sluice.Limit, []sluice.Key) {
 }
 
 func startNode(w *world, slot int) *node {
-	n, logger := &node{world: w}, slog.New(slog.NewTextHandler(io.Discard, nil))
+	n, logger := &node{world: w, instance: w.network.Join()}, slog.New(slog.NewTextHandler(io.Discard, nil))
 	var err error
 	n.store, err = boltstore.Open(filepath.Join(w.dir, fmt.Sprint(slot)))
 	require.NoError(w.t, err)
@@ -66,7 +68,7 @@ func startNode(w *world, slot int) *node {
 	shared, keys := limits(1)
 	n.guard, err = sluice.New(sluice.Config{
 		Limits: shared, Keys: keys, Store: n.store, Logger: logger,
-		Partition:   sluice.Partition{Discover: w.discover(slot), Interval: time.Second, Settle: 5 * time.Second, Relay: relay{w, slot}, Borrow: *borrow},
+		Partition:   sluice.Partition{Discover: w.discover(slot), Interval: time.Second, Settle: 5 * time.Second, Relay: relay{n.instance, w}, Borrow: *borrow},
 		Retry:       sluice.RetryConfig{Timeout: 2 * time.Second},
 		Breaker:     sluice.BreakerConfig{Failures: 4, MaxCooldown: 4 * time.Second},
 		Utilization: sluice.Auto, Adaptive: &sluice.AdaptiveConfig{Min: 4}, Hedge: &sluice.HedgeConfig{Budget: 0.5, Delay: time.Duration(slot) * 100 * time.Millisecond},

@@ -72,7 +72,7 @@ func soak(t *testing.T, timeUp *atomic.Bool) {
 	seen := w.api.Stats()
 	t.Logf("seed %d, %v on the clock: %d calls, %d throttled, peaks %v", *seed, time.Since(start).Round(time.Second), seen.Calls(), seen.Throttled, seen.Peak)
 	t.Logf("%v", w.tally.counts())
-	for _, l := range providerLimits {
+	for _, l := range append(providerLimits, keyLimit) {
 		assert.Greater(t, seen.Peak[l.Name], l.Quota/3, "limit %s was never under pressure", l.Name)
 	}
 	for _, what := range mustHappen {

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 const (
@@ -21,15 +21,16 @@ const (
 	reportQuota                               = 60            // a day
 )
 
-var providerLimits = []fakeprovider.Limit{
+var providerLimits = []sluice.Limit{
 	{Name: "app", Quota: appQuota, Per: time.Second},
-	{Name: "orders", Quota: orderQuota, Per: time.Second, Kind: fakeprovider.Bucket, Burst: maxNodes + 1, Endpoints: []string{"orders"}},
-	{Name: "shop", Quota: shopQuota, Per: time.Second, Kind: fakeprovider.Fixed, ByAccount: true, Endpoints: []string{"sync"}},
-	{Name: "key", Quota: keyQuota, Per: time.Second, ByKey: true},
+	{Name: "orders", Quota: orderQuota, Per: time.Second, Kind: sluice.Bucket, Burst: maxNodes + 1, Endpoints: []string{"orders"}},
+	{Name: "shop", Quota: shopQuota, Per: time.Second, Kind: sluice.Fixed, By: sluice.ByAccount, Endpoints: []string{"sync"}},
 	// Without Borrow, an instance cannot know what others spent of a day before it joined.
 	// What holds is that none exceeds its largest share, however often it restarts.
-	{Name: "reports", Quota: maxNodes * reportQuota / minNodes, Kind: fakeprovider.Daily, Endpoints: []string{"reports"}},
+	{Name: "reports", Quota: maxNodes * reportQuota / minNodes, Kind: sluice.Daily, Endpoints: []string{"reports"}},
 }
+
+var keyLimit = sluice.Limit{Name: "key", Quota: keyQuota, Per: time.Second}
 
 var keyNames = []string{"first", "second", "spare"}
 
@@ -44,7 +45,8 @@ var mustHappen = []string{
 type world struct {
 	t        *testing.T
 	dir      string
-	api      *fakeprovider.Provider
+	api      *sluicetest.Provider
+	network  *sluicetest.Fleet
 	dice     *rand.Rand
 	stormy   atomic.Bool
 	draining atomic.Bool
@@ -56,10 +58,15 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
+	var keys []sluice.Key
+	for _, name := range keyNames {
+		keys = append(keys, sluice.Key{Name: name, Limits: []sluice.Limit{keyLimit}})
+	}
 	return &world{
 		t: t, dir: t.TempDir(), dice: rand.New(&lockedSource{source: rand.NewPCG(*seed, 0)}),
-		api: fakeprovider.New(fakeprovider.Config{
-			Limits: providerLimits, Seed: *seed, Jitter: 40 * time.Millisecond, Latency: 10 * time.Millisecond,
+		network: sluicetest.NewFleet(sluicetest.FleetConfig{}),
+		api: sluicetest.NewProvider(sluicetest.ProviderConfig{
+			Limits: providerLimits, Keys: keys, Seed: *seed, Jitter: 40 * time.Millisecond, Latency: 10 * time.Millisecond,
 		}),
 	}
 }
@@ -89,10 +96,10 @@ func (w *world) maybePanic() {
 
 // send is every guarded function's way to the provider.
 func (w *world) send(ctx context.Context, call sluice.Call) error {
-	err := w.api.Call(ctx, fakeprovider.Request{Endpoint: call.Endpoint, Account: call.Account, Cost: call.Cost, Key: sluice.KeyName(ctx)})
+	err := w.api.Call(ctx, call)
 	w.maybePanic()
 	switch {
-	case errors.Is(err, fakeprovider.ErrRevoked):
+	case errors.Is(err, sluice.ErrUnauthorized):
 		return sluice.Mark(err, sluice.Verdict{Class: sluice.ClassUnauthorized, Scope: sluice.ScopeApp})
 	case err != nil:
 		return err
@@ -138,8 +145,8 @@ func (w *world) checkWindows() {
 		assert.LessOrEqual(w.t, seen.Peak["reports"], reportQuota, "a day")
 	}
 	assert.Zero(w.t, seen.Throttled, "the provider throttled; peaks %v", seen.Peak)
-	for _, l := range providerLimits {
-		if l.Kind != fakeprovider.Bucket { // whose burst comes on top of its quota
+	for _, l := range append(providerLimits, keyLimit) {
+		if l.Kind != sluice.Bucket { // whose burst comes on top of its quota
 			assert.LessOrEqual(w.t, seen.Peak[l.Name], l.Quota, "a window of limit %s", l.Name)
 		}
 	}

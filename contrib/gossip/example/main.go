@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net/http/httptest"
 	"os"
 	"time"
 
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 // The times are short to keep the run short. Production wants the defaults.
@@ -39,10 +41,10 @@ func main() {
 }
 
 func runFleet(out io.Writer) error {
-	provider := fakeprovider.New(fakeprovider.Config{
-		Limits: []fakeprovider.Limit{{Name: "app", Quota: quota, Per: time.Second}},
+	provider := sluicetest.NewProvider(sluicetest.ProviderConfig{
+		Limits: []sluice.Limit{{Name: "app", Quota: quota, Per: time.Second}},
 	})
-	server := provider.Listen()
+	server := httptest.NewServer(provider)
 	defer server.Close()
 	f := &fleet{env: []string{envProvider + "=" + server.URL, envKey + "=" + rand.Text()[:24]}}
 	defer f.stop()

@@ -19,7 +19,7 @@ import (
 
 	"github.com/sluice/sluice"
 	sluiceprom "github.com/sluice/sluice/contrib/prometheus"
-	"github.com/sluice/sluice/internal/testkit/fakeprovider"
+	"github.com/sluice/sluice/sluicetest"
 )
 
 func main() {
@@ -66,12 +66,12 @@ func serve(ctx context.Context, listener net.Listener) error {
 
 // browse starts shoppers who read random items through a cache until ctx ends.
 func browse(ctx context.Context, g *sluice.Guard) error {
-	api := fakeprovider.New(fakeprovider.Config{Latency: 20 * time.Millisecond})
+	api := sluicetest.NewProvider(sluicetest.ProviderConfig{Latency: 20 * time.Millisecond})
 	items, err := sluice.NewCache(g, sluice.CacheConfig[int, int]{
 		Call: sluice.Call{Endpoint: "items"},
 		TTL:  5 * time.Second,
 		Load: func(ctx context.Context, id int) (int, error) {
-			return id, api.Call(ctx, fakeprovider.Request{Endpoint: "items"})
+			return id, api.Call(ctx, sluice.Call{Endpoint: "items"})
 		},
 	})
 	if err != nil {

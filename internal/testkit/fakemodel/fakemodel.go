@@ -1,6 +1,5 @@
-// Package fakemodel is a model API for tests and examples. It answers at Anthropic's
-// /v1/messages, and at OpenAI's /v1/chat/completions and /v1/responses, and counts tokens
-// by each one's rule. It shares no code with the limiter.
+// Package fakemodel makes a sluicetest.Provider into a model API, for tests and examples. It answers
+// at Anthropic's /v1/messages, and at OpenAI's /v1/chat/completions and /v1/responses.
 package fakemodel
 
 import (
@@ -14,154 +13,121 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/sluicehttp"
+	"github.com/sluice/sluice/sluicetest"
 )
 
-// Config configures an [API].
+// Config configures a model API.
 type Config struct {
-	// Requests and Tokens are buckets that refill in each Per. For Anthropic the tokens
-	// are the output's, charged as it is generated. OpenAI charges the larger of the
-	// input and max_tokens up front. Per defaults to a minute.
+	// Dialect is Anthropic, which charges for output as it is generated, or OpenAI, which charges
+	// the larger of the input and max_tokens up front. Either charge counts as OutputTokens in Stats.
+	Dialect sluicetest.Dialect
+	// Requests and Tokens are buckets that refill in each Per. Per defaults to a minute.
 	Requests, Tokens int
 	Per              time.Duration
-	// Output gives the length of the next answer, under the API's lock.
+	// Output gives the length of the next answer. One goroutine at a time calls it.
 	Output func() int
 	// PerToken is the time to generate one.
 	PerToken time.Duration
-	// NoHeaders leaves out what is left of the buckets.
+	// NoHeaders leaves what is left of the buckets out of the answers.
 	NoHeaders bool
 }
 
-// Stats counts what has happened so far.
-type Stats struct {
-	Served, Throttled int
-	// Charged is the tokens taken from the bucket.
-	Charged int
-}
-
-// An API is an http.Handler that is safe for concurrent use.
-type API struct {
-	cfg Config
-
-	mu               sync.Mutex
-	requests, tokens bucket
-	stats            Stats
+type model struct {
+	Config
+	mu sync.Mutex // for Output
 }
 
 // New returns an API whose buckets are full.
-func New(cfg Config) *API {
-	per, now := cmp.Or(cfg.Per, time.Minute), time.Now()
-	return &API{
-		cfg:      cfg,
-		requests: bucket{size: float64(cfg.Requests), level: float64(cfg.Requests), per: per, at: now},
-		tokens:   bucket{size: float64(cfg.Tokens), level: float64(cfg.Tokens), per: per, at: now},
+func New(cfg Config) *sluicetest.Provider {
+	m, unit := &model{Config: cfg}, sluice.OutputTokens
+	if m.upFront() {
+		unit = sluice.Tokens
 	}
+	bucket := func(size int, unit sluice.Unit) sluice.Limit {
+		return sluice.Limit{Name: unit.String(), Quota: size, Burst: size, Per: cmp.Or(cfg.Per, time.Minute), Kind: sluice.Bucket, Unit: unit}
+	}
+	return sluicetest.NewProvider(sluicetest.ProviderConfig{
+		Dialect: cfg.Dialect, Call: m.price, Handler: m,
+		Limits: []sluice.Limit{bucket(cfg.Requests, sluice.Requests), bucket(cfg.Tokens, unit)},
+	})
 }
 
-// Stats returns the counts so far.
-func (a *API) Stats() Stats {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.stats
-}
+func (m *model) upFront() bool { return m.Dialect == sluicetest.OpenAI }
 
-type bucket struct {
-	size, level float64
-	per         time.Duration
-	at          time.Time
-}
-
-func (b *bucket) take(units int) {
-	now := time.Now()
-	b.level, b.at = min(b.size, b.level+b.size*float64(now.Sub(b.at))/float64(b.per))-float64(units), now
-}
-
-// until is the time until b holds that many units.
-func (b *bucket) until(units float64) time.Duration {
-	b.take(0)
-	return time.Duration(math.Ceil(max(0, units-b.level) / b.size * float64(b.per)))
-}
-
-type request struct {
+type prompt struct {
 	MaxTokens           int `json:"max_tokens"`
 	MaxCompletionTokens int `json:"max_completion_tokens"`
 	MaxOutputTokens     int `json:"max_output_tokens"`
 	Stream              bool
+
+	input, most int
 }
 
-func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var asked request
+func parse(body []byte) (p prompt, ok bool) {
+	ok = json.Unmarshal(body, &p) == nil
+	p.input, p.most = len(body)/4, cmp.Or(p.MaxTokens, p.MaxCompletionTokens, p.MaxOutputTokens)
+	return p, ok
+}
+
+// price ignores the profile's estimate, which is what the tests check. Without room for its first token, no answer begins.
+func (m *model) price(r *sluicehttp.Request, _ sluice.Call) sluice.Call {
+	tokens := 1
+	if m.upFront() {
+		body, _ := r.Peek()
+		p, _ := parse(body)
+		tokens = max(p.input, p.most)
+	}
+	return sluice.Call{Units: sluice.Units{OutputTokens: tokens}}
+}
+
+func (m *model) length(most int) int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return min(m.Output(), cmp.Or(most, math.MaxInt))
+}
+
+func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
-	d, known := dialects[r.URL.Path]
-	if !known || json.Unmarshal(body, &asked) != nil {
+	form, known := forms[r.URL.Path]
+	asked, ok := parse(body)
+	if !known || !ok {
 		http.NotFound(w, r)
 		return
 	}
-	input, most := len(body)/4, cmp.Or(asked.MaxTokens, asked.MaxCompletionTokens, asked.MaxOutputTokens)
+	if m.NoHeaders {
+		clear(w.Header())
+	}
 	w.Header().Set("Content-Type", "application/json")
-	output, wait := a.admit(w.Header(), d, input, most)
-	if wait > 0 {
-		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(wait.Seconds()))))
-		w.Header().Set("Retry-After-Ms", strconv.FormatInt(wait.Milliseconds()+1, 10))
-		w.WriteHeader(http.StatusTooManyRequests)
-		fmt.Fprint(w, `{"type":"error","error":{"type":"rate_limit_error","code":"rate_limit_exceeded","message":"slow down"}}`)
-		return
+	if asked.Stream {
+		w.Header().Set("Content-Type", "text/event-stream")
 	}
 
-	fill := strings.NewReplacer("$IN", strconv.Itoa(input), "$OUT", strconv.Itoa(output), "$TEXT", strings.Repeat("la ", output)).Replace
+	output := m.length(asked.most)
+	fill := strings.NewReplacer("$IN", strconv.Itoa(asked.input), "$OUT", strconv.Itoa(output), "$TEXT", strings.Repeat("la ", output)).Replace
 	send := func(events string) {
 		if asked.Stream {
 			fmt.Fprint(w, events)
 			_ = http.NewResponseController(w).Flush() // the context tells of a client that has gone
 		}
 	}
-	if asked.Stream {
-		w.Header().Set("Content-Type", "text/event-stream")
-	}
-	send(fill(d.begin))
+	send(fill(form.begin))
 	const atOnce = 50
-	for left := output; left > 0; left -= atOnce {
+	for left, paid := output, 1; left > 0; left, paid = left-atOnce, 0 {
 		n := min(left, atOnce)
 		select {
-		case <-time.After(time.Duration(n) * a.cfg.PerToken):
+		case <-time.After(time.Duration(n) * m.PerToken):
 		case <-r.Context().Done():
 			return
 		}
-		if !d.upFront {
-			a.generate(n)
+		if !m.upFront() {
+			sluicetest.Charge(r.Context(), sluice.Units{OutputTokens: n - paid})
 		}
-		send(strings.ReplaceAll(d.delta, "$TEXT", strings.Repeat("la ", n)))
+		send(strings.ReplaceAll(form.delta, "$TEXT", strings.Repeat("la ", n)))
 	}
-	if send(fill(d.end)); !asked.Stream {
-		fmt.Fprint(w, fill(d.whole))
+	if send(fill(form.end)); !asked.Stream {
+		fmt.Fprint(w, fill(form.whole))
 	}
-}
-
-// admit returns the length of the answer, or else the time to come back.
-func (a *API) admit(h http.Header, d dialect, input, most int) (output int, wait time.Duration) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	var charge int
-	if d.upFront {
-		charge = max(input, most)
-	}
-	if wait = max(a.requests.until(1), a.tokens.until(float64(max(charge, 1)))); wait > 0 {
-		a.stats.Throttled++
-	} else {
-		a.requests.take(1)
-		a.tokens.take(charge)
-		a.stats.Served, a.stats.Charged = a.stats.Served+1, a.stats.Charged+charge
-		output = min(a.cfg.Output(), cmp.Or(most, math.MaxInt))
-	}
-	if !a.cfg.NoHeaders {
-		d.describe(h, "requests", &a.requests)
-		d.describe(h, d.tokens, &a.tokens)
-	}
-	return output, wait
-}
-
-func (a *API) generate(tokens int) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.tokens.take(tokens)
-	a.stats.Charged += tokens
 }

@@ -1,34 +1,12 @@
 package fakemodel
 
-import (
-	"net/http"
-	"strconv"
-	"time"
-)
-
-// A dialect is the form of one endpoint's replies. In the texts, $IN and $OUT stand for
+// A form is that of one endpoint's replies. In the texts, $IN and $OUT stand for
 // counts of tokens, and $TEXT for the answer or a piece of it.
-type dialect struct {
-	upFront                  bool
-	tokens                   string // the name of that bucket
-	describe                 func(h http.Header, name string, b *bucket)
+type form struct {
 	whole, begin, delta, end string
 }
 
 func event(name, data string) string { return "event: " + name + "\ndata: " + data + "\n\n" }
-
-func describeAnthropic(h http.Header, name string, b *bucket) {
-	prefix := "Anthropic-Ratelimit-" + name
-	h.Set(prefix+"-Limit", strconv.Itoa(int(b.size)))
-	h.Set(prefix+"-Remaining", strconv.Itoa(int(max(0, b.level))))
-	h.Set(prefix+"-Reset", time.Now().Add(b.until(b.size)+time.Second-1).UTC().Format(time.RFC3339))
-}
-
-func describeOpenAI(h http.Header, name string, b *bucket) {
-	h.Set("X-Ratelimit-Limit-"+name, strconv.Itoa(int(b.size)))
-	h.Set("X-Ratelimit-Remaining-"+name, strconv.Itoa(int(max(0, b.level))))
-	h.Set("X-Ratelimit-Reset-"+name, b.until(b.size).Round(time.Millisecond).String())
-}
 
 const (
 	message   = `"id":"msg_1","type":"message","role":"assistant","model":"fake"`
@@ -39,9 +17,8 @@ const (
 		`"usage":{"input_tokens":$IN,"output_tokens":$OUT}}`
 )
 
-var dialects = map[string]dialect{
+var forms = map[string]form{
 	"/v1/messages": {
-		tokens: "output-tokens", describe: describeAnthropic,
 		whole: `{` + message + `,"content":[{"type":"text","text":"$TEXT"}],"stop_reason":"end_turn","usage":{"input_tokens":$IN,"output_tokens":$OUT}}`,
 		begin: event("message_start", `{"type":"message_start","message":{`+message+`,"content":[],"usage":{"input_tokens":$IN,"output_tokens":1}}}`) +
 			event("content_block_start", `{"type":"content_block_start","index":0,"content_block":{"type":"text","text":""}}`),
@@ -51,13 +28,11 @@ var dialects = map[string]dialect{
 			event("message_stop", `{"type":"message_stop"}`),
 	},
 	"/v1/chat/completions": {
-		upFront: true, tokens: "tokens", describe: describeOpenAI,
 		whole: `{"id":"chat_1","object":"chat.completion","choices":[{"index":0,"message":{"role":"assistant","content":"$TEXT"},"finish_reason":"stop"}],` + chatUsage + `}`,
 		delta: chunk + `"choices":[{"index":0,"delta":{"content":"$TEXT"}}],"usage":null}` + "\n\n",
 		end:   chunk + `"choices":[],` + chatUsage + "}\n\ndata: [DONE]\n\n",
 	},
 	"/v1/responses": {
-		upFront: true, tokens: "tokens", describe: describeOpenAI,
 		whole: response,
 		begin: event("response.created", `{"type":"response.created","response":{"id":"resp_1","status":"in_progress","error":null,"usage":null}}`),
 		delta: event("response.output_text.delta", `{"type":"response.output_text.delta","delta":"$TEXT"}`),
