@@ -3,9 +3,9 @@ module github.com/sluice/sluice/interop/otel
 go 1.25.0
 
 require (
-	github.com/sluice/sluice v0.0.0-00010101000000-000000000000
-	github.com/sluice/sluice/contrib/grpc v0.0.0-00010101000000-000000000000
-	github.com/sluice/sluice/contrib/otel v0.0.0-00010101000000-000000000000
+	github.com/sluice/sluice v0.0.0
+	github.com/sluice/sluice/contrib/grpc v0.0.0
+	github.com/sluice/sluice/contrib/otel v0.0.0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc v0.71.0
 	go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp v0.71.0
