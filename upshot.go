@@ -280,7 +280,8 @@ func (d *delegation) adopt(e *Error, o *admit.Outcome) (otherKey bool) {
 	d.mu.Lock()
 	u := d.upshot
 	d.mu.Unlock()
-	if s := cmp.Or(u.cause, u.last); s != nil && s.err.Verdict.Class == e.Verdict.Class && e.Reason != ReasonCanceled {
+	// An operator's pause is no wait to pass on, since it may end at any moment.
+	if s := cmp.Or(u.cause, u.last); s != nil && s.err.Verdict.Class == e.Verdict.Class && e.Reason != ReasonCanceled && s.err.Reason != ReasonPaused {
 		e.RetryAfter = max(e.RetryAfter, s.err.RetryAfter)
 	}
 	if r := Refusal(e.Err); r != nil && u.told != 0 && e.Reason == ReasonFailed {

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/doubling"
 	"github.com/sluice/sluice/internal/kept"
 	"github.com/sluice/sluice/internal/testhook"
 )
@@ -144,14 +146,15 @@ func (q *Queue[T]) judge(job *record, e *sluice.Error, interrupted bool) outcome
 	}
 	if refusal := sluice.Refusal(e.Err); refusal != nil && passes(refusal) {
 		if refusal.Reason == sluice.ReasonPaused { // an operator may end it at any moment
-			return postpone(job, min(refusal.RetryAfter, pausedDelay))
+			wait := doubling.Delay(job.Postponements+1, pausedHold, pausedDelay)
+			return postpone(job, min(wait, cmp.Or(refusal.RetryAfter, sluice.Forever)))
 		}
 		return postpone(job, refusal.RetryAfter)
 	}
 	return q.policy.afterError(job, e, interrupted)
 }
 
-// pausedDelay is how often a job is tried whose handler's call is paused, though its own Call is not.
+// pausedDelay is the longest wait of a job whose handler's call is paused, though its own Call is not.
 const pausedDelay = 30 * time.Second
 
 // passes reports whether time alone ends the refusal of a call that the handler made.

@@ -263,3 +263,42 @@ func TestJobsWithTwoCallsFinishUnderATimeout(t *testing.T) {
 		assert.EqualValues(t, 120, sent.Load())
 	})
 }
+
+func TestAJobWhoseCallIsPausedSeldomRunsAndGoesOnAfterResume(t *testing.T) {
+	for _, c := range []struct {
+		pause, lasts, lag time.Duration
+		flattens          bool // the handler's error no longer holds the refusal
+	}{
+		{pause: sluice.Forever, lasts: 2 * time.Second, lag: 2 * time.Second},
+		{pause: sluice.Forever, lasts: 10 * time.Minute, lag: pausedDelay},
+		{pause: time.Hour, lasts: 10 * time.Minute, lag: pausedDelay},
+		{pause: time.Hour, lasts: 2 * time.Second, lag: time.Minute, flattens: true},
+	} {
+		bubble(t, fmt.Sprint(c), func(t *testing.T) {
+			g, target := newGuard(t, sluice.Config{}), sluice.Target{Endpoint: "inner"}
+			require.NoError(t, g.Pause(target, c.pause))
+			var runs atomic.Int32
+			q, err := New(g, Config[int]{Logger: silent, Handle: func(ctx context.Context, _ int) error {
+				runs.Add(1)
+				succeed := func(context.Context) (int, error) { return 0, nil }
+				if c.flattens {
+					_, _ = sluice.Do(ctx, g, sluice.Call{}, succeed)
+				}
+				_, err := sluice.Do(ctx, g, sluice.Call{Endpoint: "inner"}, succeed)
+				if c.flattens && err != nil {
+					return errBoom
+				}
+				return err
+			}})
+			require.NoError(t, err)
+			_, err = q.Enqueue(t.Context(), Job[int]{})
+			require.NoError(t, err)
+			start(t, q)
+			pass(c.lasts)
+			assert.LessOrEqual(t, runs.Load(), int32(25))
+			g.Resume(target)
+			pass(c.lag)
+			assert.EqualValues(t, 1, q.Stats().Handled)
+		})
+	}
+}
