@@ -302,8 +302,12 @@ func (b *batchCall[K, V]) fail(err *Error) {
 	if !b.x.heir {
 		b.cache.guard.countError(err)
 	}
+	wait := err.RetryAfter
+	if errors.Is(err, ErrPaused) { // which an operator may end at any moment
+		wait = time.Second
+	}
 	if err.Attempts == 0 || err.unavailable() && err.Reason != ReasonFailed && !err.Verdict.Isolated {
-		b.batch.HoldGroup(err.RetryAfter)
+		b.batch.HoldGroup(wait)
 	}
 	results := map[K]loader.Result[K, V]{}
 	for _, key := range b.batch.Keys() {
@@ -315,7 +319,7 @@ func (b *batchCall[K, V]) fail(err *Error) {
 	}
 	b.batch.Complete(results)
 	for key := range results {
-		b.cache.loader.BackOff(key, err.RetryAfter)
+		b.cache.loader.BackOff(key, wait)
 	}
 }
 

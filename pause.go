@@ -37,5 +37,5 @@ func (g *Guard) Pause(t Target, d time.Duration) error {
 }
 
 // Resume ends the [Guard.Pause] of exactly that target, and reports whether there was one.
-// A pause that the provider asked for runs on.
+// A pause that the provider asked for runs on. Queues and caches go on when they next ask.
 func (g *Guard) Resume(t Target) bool { return g.limiter.Resume(t.Endpoint, t.Account) }

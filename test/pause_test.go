@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -71,4 +72,36 @@ func TestPausesAreBoundedAndNeverForgotten(t *testing.T) {
 		require.NoError(t, g.Close())
 		assert.ErrorIs(t, g.Pause(sluice.Target{Account: "c"}, time.Hour), sluice.ErrClosed)
 	})
+}
+
+func TestRefreshesGoOnAfterResume(t *testing.T) {
+	for _, warm := range []bool{false, true} {
+		inBubble(t, fmt.Sprint("kept warm: ", warm), func(t *testing.T) {
+			g, o, target := newGuard(t, sluice.Config{}), &origin{}, sluice.Target{Endpoint: "items"}
+			c := o.cache(t, g, intCacheConfig{Call: sluice.Call{Endpoint: "items"}, TTL: 10 * time.Minute, Jitter: -1, RefreshAt: 0.5})
+			pass := func(seconds int) {
+				for range seconds {
+					if !warm {
+						_, err := c.Get(t.Context(), 1)
+						require.NoError(t, err)
+					}
+					time.Sleep(time.Second)
+				}
+				synctest.Wait()
+			}
+			lag := 31 // the refused refreshes of a key back off, up to Retry.Cap
+			if warm {
+				require.NoError(t, c.KeepWarm(10*time.Second, 1))
+				lag = 1
+			}
+			pass(290)
+			require.NoError(t, g.Pause(target, 24*time.Hour))
+			before := o.loads()
+			pass(30)
+			require.Equal(t, before, o.loads())
+			g.Resume(target)
+			pass(lag)
+			assert.Greater(t, o.loads(), before)
+		})
+	}
 }
