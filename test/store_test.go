@@ -198,6 +198,21 @@ func TestStoreThatHangsBlocksNothingForEver(t *testing.T) {
 	})
 }
 
+func TestStoreThatHangsFailsAnUpdateThatMustReadIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, daily := new(sluicetest.Store), []sluice.Limit{{Quota: 10, Kind: sluice.Daily}}
+		disk.OnScan(func() error { time.Sleep(time.Minute); return nil })
+		newGuard(t, sluice.Config{Name: "patient", Limits: daily, Store: disk}) // New holds nobody up, so it waits
+
+		g, began := newGuard(t, sluice.Config{Store: disk}), time.Now()
+		assert.ErrorContains(t, g.Update(sluice.Settings{Limits: daily}), "slow to read")
+		assert.NoError(t, g.SetAccount("big", sluice.Account{Weight: 2}))
+		assert.Equal(t, 5*time.Second, time.Since(began))
+		time.Sleep(time.Minute)
+		assert.Empty(t, g.Settings().Limits)
+	})
+}
+
 func TestStoreFaultMayCloseTheGuard(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk, closed := new(sluicetest.Store), make(chan error)

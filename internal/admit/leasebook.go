@@ -19,7 +19,10 @@ const (
 	closeAtOnce = 2000
 )
 
-var errSlowStore = errors.New("the store is slow to write")
+var (
+	errSlowStore = errors.New("the store is slow to write")
+	errSlowScan  = errors.New("the store is slow to read")
+)
 
 // A leaseBook is the queue of writes to the ledger. One goroutine serves it while
 // it is not empty, so writes never overlap. A lease is in it at most once.
@@ -55,8 +58,9 @@ func (b *leaseBook) done(w write) bool { return w <= b.written }
 func (b *leaseBook) ailing() bool { return b.stalled || b.err != nil }
 
 // load reads the records of the limits that are not yet known. A short limit can do without, so for one of
-// those a store that fails or hangs is only reported. It takes no lock.
-func (b *leaseBook) load(plans []LimitPlan, known map[ledger.Name]*limit) (map[ledger.Name]map[uint64]ledger.Record, error) {
+// those a store that fails or hangs is only reported. For any other, only the first plan waits without
+// bound, since a later one holds up every other change. It takes no lock.
+func (b *leaseBook) load(plans []LimitPlan, known map[ledger.Name]*limit, first bool) (map[ledger.Name]map[uint64]ledger.Record, error) {
 	saved := map[ledger.Name]map[uint64]ledger.Record{}
 	if b.ledger == nil {
 		return saved, nil
@@ -68,23 +72,28 @@ func (b *leaseBook) load(plans []LimitPlan, known map[ledger.Name]*limit) (map[l
 			records, err = b.ledger.Load(p.Name)
 			return err
 		}
+		var err error
+		needed := long(p.Quota)
 		switch {
 		case known[p.Name] != nil:
 			continue
-		case long(p.Quota):
-			if err := read(); err != nil {
-				return nil, err
-			}
-		case hung, p.Quota.Kind == meter.Concurrent:
+		case needed && first:
+			err = read()
+		case !needed && (hung || p.Quota.Kind == meter.Concurrent):
 			continue
 		default:
-			if err := callback.Await(callback.Start("the store", read), callback.Grace); err != nil {
-				hung = errors.Is(err, callback.ErrSlow)
-				b.onFault(fmt.Errorf("limit %q starts afresh: %w", p.Name.Limit, err))
-				continue
+			if err = callback.Await(callback.Start("the store", read), callback.Grace); errors.Is(err, callback.ErrSlow) {
+				hung, err = true, errSlowScan
 			}
 		}
-		saved[p.Name] = records
+		switch {
+		case err == nil:
+			saved[p.Name] = records
+		case needed:
+			return nil, err
+		default:
+			b.onFault(fmt.Errorf("limit %q starts afresh: %w", p.Name.Limit, err))
+		}
 	}
 	return saved, nil
 }

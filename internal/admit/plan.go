@@ -39,7 +39,7 @@ func (l *Limiter) Apply(p Plan) error {
 	for _, m := range l.meters.limits { // only Apply writes the slice, so this needs no lock
 		known[m.name] = m
 	}
-	saved, err := l.leases.load(p.Limits, known)
+	saved, err := l.leases.load(p.Limits, known, l.meters.limits == nil)
 	if err != nil {
 		return err
 	}
