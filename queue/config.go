@@ -55,7 +55,9 @@ type Config[T any] struct {
 	MaxPayload int
 
 	// OnDigest, if set, is given each [Digest]. If it fails or panics, the
-	// digest is offered again within ten minutes.
+	// digest is offered again within ten minutes. Its context ends with Run's, or
+	// after DigestEvery and at least ten minutes. If it then outlasts Grace, and
+	// at least 5 seconds, it is abandoned and has failed.
 	OnDigest func(context.Context, Digest) error
 	// DigestEvery is the time between digests. Default 24 hours.
 	DigestEvery time.Duration

@@ -149,3 +149,23 @@ func TestFailedDigestIsSentAgain(t *testing.T) {
 		assert.EqualValues(t, 1, reported.Load())
 	})
 }
+
+func TestAHungDigestHoldsUpNeitherTheNextNorRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int64
+		release := make(chan struct{})
+		defer close(release)
+		r := newRig(t, sluice.Config{}, Config[string]{Handle: refuseAll, DigestEvery: time.Hour, OnDigest: func(context.Context, Digest) error {
+			calls.Add(1)
+			<-release
+			return nil
+		}})
+		r.add(Job[string]{})
+		stop := start(t, r.Queue)
+		pass(150 * time.Minute)
+		assert.EqualValues(t, 2, calls.Load())
+		began := time.Now()
+		stop()
+		assert.Equal(t, r.config.Grace, time.Since(began))
+	})
+}

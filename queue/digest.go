@@ -3,12 +3,13 @@ package queue
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/internal/callback"
 )
 
 // A Digest reports on the dead letters. [Queue.Run] makes one each
@@ -114,21 +115,19 @@ func (q *Queue[T]) digestGroups(s summary) []DigestGroup {
 	return groups
 }
 
-// callOnDigest gives the callback a goroutine, so that not even a Goexit ends the digests.
+// callOnDigest gives the callback a goroutine, so that neither a Goexit nor a hang ends the digests.
 func (q *Queue[T]) callOnDigest(ctx context.Context, d Digest) error {
 	if q.config.OnDigest == nil {
 		return nil
 	}
-	result := make(chan error)
-	go func() {
-		err := errors.New("OnDigest did not return")
+	ctx, cancel := context.WithTimeout(ctx, max(q.config.DigestEvery, digestRetry))
+	defer cancel()
+	return new(callback.Group).Do("OnDigest", func() (err error) {
 		defer func() {
 			if r := recover(); r != nil {
 				err = q.panicked(r)
 			}
-			result <- err
 		}()
-		err = q.config.OnDigest(ctx, d)
-	}()
-	return <-result
+		return q.config.OnDigest(ctx, d)
+	}, ctx.Done(), max(q.config.Grace, callback.Grace))
 }
