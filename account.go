@@ -21,7 +21,8 @@ type Account struct {
 // An AccountQuota is what one account may spend under a [Limit] that is kept ByAccount. The Limit
 // itself describes the smallest plan, so an instance that has not heard of the account stays safe.
 type AccountQuota struct {
-	// Limit is the limit's Name. It stands for that limit of every [Key].
+	// Limit is the limit's Name. It stands for that limit of every [Key]. The quota
+	// ends when an update removes the limit.
 	Limit string
 	// Quota and Burst replace the limit's, and may not be lower. If [Guard.Update] raises
 	// the limit's past them, or changes its Per, the limit's hold. Default the limit's.

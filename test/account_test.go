@@ -79,6 +79,31 @@ func TestAnAccountsQuotaLapsesWithItsWindow(t *testing.T) {
 	})
 }
 
+func TestAnAccountsQuotaEndsWithItsLimit(t *testing.T) {
+	day := perShop(sluice.Limit{Quota: 10, Kind: sluice.Daily})
+	points := perShop(sluice.Limit{Quota: 10, Kind: sluice.Daily, Unit: sluice.Points})
+	keyed := func(key string, limits []sluice.Limit) sluice.Settings {
+		return sluice.Settings{Keys: []sluice.Key{{Name: key, Limits: limits}}}
+	}
+	for name, c := range map[string]struct {
+		steps []sluice.Settings
+		want  int
+	}{
+		"put back":                   {[]sluice.Settings{{Limits: day}, {}, {Limits: day}}, 10},
+		"put back with another unit": {[]sluice.Settings{{Limits: points}, {}, {Limits: day}}, 10},
+		"another key's unit":         {[]sluice.Settings{keyed("old", points), keyed("new", day)}, 10},
+		"but not with its key":       {[]sluice.Settings{keyed("old", day), keyed("new", day)}, 50},
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			g := raise(t, newGuard(t, sluice.Config{Limits: c.steps[0].Limits, Keys: c.steps[0].Keys}), 50, 0)
+			for _, s := range c.steps[1:] {
+				require.NoError(t, g.Update(s))
+			}
+			assert.Equal(t, c.want, spendAll(g, bigShop))
+		})
+	}
+}
+
 func TestAChangeOfPlanCostsNoOtherAccountItsRefund(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGuard(t, sluice.Config{Limits: perShop(sluice.Limit{Quota: 1000, Burst: 1000, Per: time.Minute, Unit: sluice.Points})})

@@ -12,6 +12,7 @@ import (
 type Terms struct {
 	Weight float64 // zero for 1
 	Quotas []OwnQuota
+	plan   int // the one they were set under; Quotas say nothing of limits that came later
 }
 
 // An OwnQuota is an account's under the limits of that name and window.
@@ -22,7 +23,7 @@ type OwnQuota struct {
 
 func (t *Terms) ownAt(m *limit) meter.Own {
 	for _, q := range t.Quotas {
-		if q.Limit == m.name.Limit && q.Per == m.quota.Per {
+		if q.Limit == m.name.Limit && q.Per == m.quota.Per && m.firstPlan <= t.plan {
 			return q.Own
 		}
 	}
@@ -35,6 +36,7 @@ func (l *Limiter) SetTerms(account string, terms Terms) bool {
 	defer l.mu.Unlock()
 	now, ms := l.nowLocked(), &l.meters
 	old, known := ms.terms[account]
+	terms.plan = ms.plans
 	switch {
 	case cmp.Or(terms.Weight, 1) == 1 && len(terms.Quotas) == 0:
 		delete(ms.terms, account)
@@ -43,7 +45,7 @@ func (l *Limiter) SetTerms(account string, terms Terms) bool {
 	default:
 		ms.terms[account] = terms
 	}
-	if old.Weight != terms.Weight || !slices.Equal(old.Quotas, terms.Quotas) {
+	if old.Weight != terms.Weight || old.plan != terms.plan || !slices.Equal(old.Quotas, terms.Quotas) {
 		l.rerouteLocked(now, func(t *ticket) bool { return t.request.Account == account })
 	}
 	return true

@@ -30,6 +30,8 @@ type limit struct {
 	name   ledger.Name
 	quota  meter.Quota
 	linked []meter.Quota // see meter.NewRule
+	// firstPlan is the plan since which one like it has been there without a break, under any key.
+	firstPlan int
 	// unchangedFrom is the first serial that was charged as the limit now stands.
 	unchangedFrom uint64
 	overdrawn     *meter.Rule       // the latest that a call has overdrawn

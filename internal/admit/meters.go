@@ -19,6 +19,7 @@ type meters struct {
 	needTabs  bool     // some limit is, or counts by replies, so every attempt has a tab
 	prices    prices
 	terms     map[string]Terms // of up to maxSubjects accounts
+	plans     int              // how many have been applied
 
 	maxSubjects int
 	seed        maphash.Seed

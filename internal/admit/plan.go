@@ -39,7 +39,7 @@ func (l *Limiter) Apply(p Plan) error {
 	for _, m := range l.meters.limits { // only Apply writes the slice, so this needs no lock
 		known[m.name] = m
 	}
-	saved, err := l.leases.load(p.Limits, known, l.meters.limits == nil)
+	saved, err := l.leases.load(p.Limits, known, l.meters.plans == 0)
 	if err != nil {
 		return err
 	}
@@ -52,10 +52,17 @@ func (l *Limiter) Apply(p Plan) error {
 	for _, m := range ms.limits {
 		m.removed = true // unless the plan has it
 	}
-	ms.limits = make([]*limit, len(p.Limits))
+	old := ms.limits
+	ms.limits, ms.plans = make([]*limit, len(p.Limits)), ms.plans+1
 	for i, lp := range p.Limits {
-		ms.limits[i] = cmp.Or(known[lp.Name], &limit{})
-		ms.limits[i].configure(lp, ms, next)
+		m := cmp.Or(known[lp.Name], &limit{firstPlan: ms.plans})
+		m.configure(lp, ms, next)
+		for _, was := range old {
+			if was.name.Limit == m.name.Limit && was.quota.Kind == m.quota.Kind && was.unit == m.unit {
+				m.firstPlan = min(m.firstPlan, was.firstPlan)
+			}
+		}
+		ms.limits[i] = m
 	}
 	for _, m := range ms.limits {
 		if ms.share(now, m, next); known[m.name] == nil {
