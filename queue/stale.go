@@ -7,19 +7,11 @@ import (
 	"github.com/sluice/sluice/internal/admit/meter"
 )
 
-// These bound how long a job may hold its permit while its start is being written.
-const (
-	alwaysFresh = 25 * time.Millisecond
-	alwaysStale = 250 * time.Millisecond
-)
-
 // stale reports whether a permit of that age must be taken again, or the jobs of one slow
-// write would leave in one burst. Taking it again costs some of the rate, so a write may
-// use half the headroom of the guard's windows, and the network has the rest. A bucket's
-// headroom is in its rate, and absorbs no delay.
+// write would leave in one burst.
 func stale(g *sluice.Guard, age time.Duration) bool {
-	if age <= alwaysFresh || age > alwaysStale {
-		return age > alwaysStale
+	if age <= meter.AlwaysFresh || age > meter.AlwaysStale {
+		return age > meter.AlwaysStale
 	}
 	settings := g.Settings()
 	if settings.Utilization == sluice.Auto { // which falls back on it
@@ -30,8 +22,7 @@ func stale(g *sluice.Guard, age time.Duration) bool {
 		limits = append(limits, key.Limits...)
 	}
 	for _, l := range limits {
-		headroom := l.Per.Seconds() * (1/settings.Utilization - 1)
-		if l.Kind == sluice.Bucket || l.Per > 0 && age.Seconds() > headroom/2 {
+		if q := (meter.Quota{Kind: meter.Kind(l.Kind), Per: l.Per, Utilization: settings.Utilization}); age > q.FreshFor() {
 			return true
 		}
 	}

@@ -3,7 +3,6 @@ package admit
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/sluice/sluice/internal/admit/line"
 	"github.com/sluice/sluice/internal/admit/meter"
@@ -187,7 +186,7 @@ func (t *Transfer) settleLocked(now meter.Now, m *limit, r *Request, mayStand bo
 	unnamed := m.byAccount && t.Account == "" || m.byEndpoint && t.Endpoint == ""
 	repaid := func(g *quotaGate) bool { return g.limit == m && (g == own || unnamed) }
 	covers := func(g *quotaGate, p Permit, paid int64) bool {
-		return mayStand && g == own && paid >= cost && g.unchangedSince(p) && now.Mono-p.mono <= m.freshFor()
+		return mayStand && g == own && paid >= cost && g.unchangedSince(p) && now.Mono-p.mono <= m.quota.FreshFor()
 	}
 	for i := range t.charges {
 		c := &t.charges[i]
@@ -214,30 +213,12 @@ func (t *Transfer) settleLocked(now meter.Now, m *limit, r *Request, mayStand bo
 	return stands
 }
 
-// These bound how long after its charge a call may still leave on it.
-const (
-	alwaysFresh = 25 * time.Millisecond
-	alwaysStale = 250 * time.Millisecond
-)
-
-// freshFor gives a call half the headroom of m's window, and leaves the network the rest.
-// A bucket's headroom is in its rate, and absorbs no delay.
-func (m *limit) freshFor() time.Duration {
-	switch q := m.quota; {
-	case q.Kind == meter.Bucketed:
-		return alwaysFresh
-	case q.Kind.Paced():
-		return min(max((q.Span()-q.Per)/2, alwaysFresh), alwaysStale)
-	}
-	return alwaysStale
-}
-
 // passesLocked reports whether r may pass the route just found. Where the attempt has had its turn, r needs none.
 func (t *Transfer) passesLocked(now meter.Now, r *Request, seated bool, held []*quotaGate) bool {
 	l := t.key.limiter
 	paid := func(g *scopeGate, unit meter.Unit) bool {
 		return g.id == idOf(g.id.Scope, t.key.name, t.Endpoint, t.Account) && r.Cost[unit] <= t.Cost[unit] &&
-			now.Mono >= g.pausedUntil && now.Mono-t.mono <= alwaysStale
+			now.Mono >= g.pausedUntil && now.Mono-t.mono <= meter.AlwaysStale
 	}
 	var unpaid []line.Step
 	var paced []*scopeGate

@@ -48,6 +48,24 @@ func (q Quota) Span() time.Duration {
 	return time.Duration(min(math.Ceil(float64(q.Per)/q.Utilization), float64(Horizon)))
 }
 
+// These bound how long after its charge a call may still leave on it.
+const (
+	AlwaysFresh = 25 * time.Millisecond
+	AlwaysStale = 250 * time.Millisecond
+)
+
+// FreshFor gives a call half the headroom of q's window, and leaves the network the rest.
+// A bucket's headroom is in its rate, and absorbs no delay.
+func (q Quota) FreshFor() time.Duration {
+	switch {
+	case q.Kind == Bucketed:
+		return AlwaysFresh
+	case q.Kind.Paced():
+		return min(max((q.Span()-q.Per)/2, AlwaysFresh), AlwaysStale)
+	}
+	return AlwaysStale
+}
+
 // NeedsTurns reports whether a fleet of that size could break q with one call each.
 func (q Quota) NeedsTurns(size int64) bool {
 	slot, _ := q.spacing(size)
