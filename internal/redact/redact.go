@@ -63,15 +63,16 @@ func withoutSecrets(url string) string {
 	authority, _, _ := strings.Cut(url, "/")
 	host, path := authority[strings.LastIndexByte(authority, '@')+1:], url[len(authority):]
 	if strings.HasPrefix(host, "hooks.") { // as Slack's and Zapier's, whose paths have no word that is theirs alone
-		kind, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
-		path = path[:min(len(kind)+2, len(path))]
+		return host
 	}
 	return host + cutPath(path)
 }
 
+var secretAfter = [...]string{"/webhooks/", "/webhook/", "/webhookb2/", "/hooks/", "/hook/", "/interactions/", "/bot"}
+
 func cutPath(path string) string {
 	for i := range len(path) {
-		for _, mark := range [...]string{"/webhooks/", "/webhook/", "/webhookb2/", "/hooks/", "/interactions/", "/hook/", "/bot"} {
+		for _, mark := range &secretAfter {
 			rest, found := strings.CutPrefix(path[i:], mark)
 			if found && (mark != "/bot" || rest != "" && '0' <= rest[0] && rest[0] <= 'Z') { // and not "/bottles"
 				return path[:i+len(mark)]
