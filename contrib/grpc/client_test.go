@@ -203,31 +203,35 @@ func TestCallersContextGivesItsCodeAndNoVerdict(t *testing.T) {
 }
 
 func TestAttemptThatTimesOutIsRetried(t *testing.T) {
-	s := script(hang)
-	g := newGuard(t, sluice.Config{Retry: sluice.RetryConfig{Timeout: 500 * time.Millisecond}})
-	require.NoError(t, unary(t.Context(), connect(t, s, g, idempotent)))
-	assert.GreaterOrEqual(t, len(s.arrived()), 2)
+	bubble(t, func(t *testing.T) {
+		s := script(hang)
+		g := newGuard(t, sluice.Config{Retry: sluice.RetryConfig{Timeout: 500 * time.Millisecond}})
+		require.NoError(t, unary(t.Context(), connect(t, s, g, idempotent)))
+		assert.GreaterOrEqual(t, len(s.arrived()), 2)
+	})
 }
 
 func TestQuietStreamOutlivesItsAttempt(t *testing.T) {
-	g := newGuard(t, sluice.Config{Keys: []sluice.Key{{Name: "main"}}, Retry: sluice.RetryConfig{Timeout: 500 * time.Millisecond}})
-	var key string
-	sign := grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-		key = sluice.KeyName(ctx)
-		return next(ctx, desc, cc, method, opts...)
-	})
-	stream, err := connect(t, script(), g, sluicegrpc.Config{}, sign).FullDuplexCall(t.Context())
-	require.NoError(t, err)
-	require.Eventually(t, func() bool { return g.Stats().InFlight == 0 }, 10*time.Second, 10*time.Millisecond)
-
-	for _, body := range []string{"one", "two"} {
-		require.NoError(t, stream.Send(&testpb.StreamingOutputCallRequest{Payload: &testpb.Payload{Body: []byte(body)}}))
-		reply, err := stream.Recv()
+	bubble(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{Keys: []sluice.Key{{Name: "main"}}, Retry: sluice.RetryConfig{Timeout: 500 * time.Millisecond}})
+		var key string
+		sign := grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+			key = sluice.KeyName(ctx)
+			return next(ctx, desc, cc, method, opts...)
+		})
+		stream, err := connect(t, script(), g, sluicegrpc.Config{}, sign).FullDuplexCall(t.Context())
 		require.NoError(t, err)
-		assert.Equal(t, body, string(reply.GetPayload().GetBody()))
-	}
-	assert.Equal(t, "main", key)
-	assert.Empty(t, g.Stats().Errors)
+		require.Eventually(t, func() bool { return g.Stats().InFlight == 0 }, 10*time.Second, 10*time.Millisecond)
+
+		for _, body := range []string{"one", "two"} {
+			require.NoError(t, stream.Send(&testpb.StreamingOutputCallRequest{Payload: &testpb.Payload{Body: []byte(body)}}))
+			reply, err := stream.Recv()
+			require.NoError(t, err)
+			assert.Equal(t, body, string(reply.GetPayload().GetBody()))
+		}
+		assert.Equal(t, "main", key)
+		assert.Empty(t, g.Stats().Errors)
+	})
 }
 
 func TestPanicWhileOpeningReachesTheCaller(t *testing.T) {
@@ -257,42 +261,46 @@ func TestALaterGuardsRefusalIsNoThrottle(t *testing.T) {
 }
 
 func TestAStreamHoldsItsPermitUntilItEnds(t *testing.T) {
-	g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Kind: sluice.Concurrent}, {Quota: 1000, Kind: sluice.Daily, Unit: sluice.Points}}})
-	client := connect(t, script(fail(codes.PermissionDenied)), g, always(sluice.Call{Units: sluice.Units{Points: 100}}))
-	require.Error(t, streaming(t.Context(), client))
+	bubble(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Kind: sluice.Concurrent}, {Quota: 1000, Kind: sluice.Daily, Unit: sluice.Points}}})
+		client := connect(t, script(fail(codes.PermissionDenied)), g, always(sluice.Call{Units: sluice.Units{Points: 100}}))
+		require.Error(t, streaming(t.Context(), client))
 
-	for _, end := range []string{"read out", "cancelled"} {
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		stream, err := client.FullDuplexCall(ctx)
-		require.NoError(t, err)
-		require.NoError(t, stream.Send(&testpb.StreamingOutputCallRequest{}))
-		_, err = stream.Recv()
-		require.NoError(t, err)
-		s := g.Stats()
-		require.Equal(t, []int{0, 1}, []int{s.InFlight, s.Limits[0].Open})
-
-		sluice.Correct(stream.Context(), sluice.Units{Points: 7})
-		if end == "cancelled" {
-			cancel()
-		} else {
-			require.NoError(t, stream.CloseSend())
+		for _, end := range []string{"read out", "cancelled"} {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			stream, err := client.FullDuplexCall(ctx)
+			require.NoError(t, err)
+			require.NoError(t, stream.Send(&testpb.StreamingOutputCallRequest{}))
 			_, err = stream.Recv()
-			require.ErrorIs(t, err, io.EOF)
+			require.NoError(t, err)
+			s := g.Stats()
+			require.Equal(t, []int{0, 1}, []int{s.InFlight, s.Limits[0].Open})
+
+			sluice.Correct(stream.Context(), sluice.Units{Points: 7})
+			if end == "cancelled" {
+				cancel()
+			} else {
+				require.NoError(t, stream.CloseSend())
+				_, err = stream.Recv()
+				require.ErrorIs(t, err, io.EOF)
+			}
 		}
-	}
-	require.NoError(t, unary(t.Context(), client))
-	require.Equal(t, 7+7+100, g.Stats().Limits[1].Used)
+		require.NoError(t, unary(t.Context(), client))
+		require.Equal(t, 7+7+100, g.Stats().Limits[1].Used)
+	})
 }
 
 func TestWithAutoAStreamsReplyIsItsHeaders(t *testing.T) {
-	g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Per: 10 * time.Millisecond}}, Utilization: sluice.Auto})
-	s := script(fail(codes.InvalidArgument), func(ctx context.Context) error { return errors.Join(grpc.SendHeader(ctx, nil), hang(ctx)) })
-	client := connect(t, s, g, idempotent)
-	require.Equal(t, codes.InvalidArgument, status.Code(streaming(t.Context(), client)), "a status with no headers still arrives")
+	bubble(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{Limits: []sluice.Limit{{Quota: 1, Per: 10 * time.Millisecond}}, Utilization: sluice.Auto})
+		s := script(fail(codes.InvalidArgument), func(ctx context.Context) error { return errors.Join(grpc.SendHeader(ctx, nil), hang(ctx)) })
+		client := connect(t, s, g, idempotent)
+		require.Equal(t, codes.InvalidArgument, status.Code(streaming(t.Context(), client)), "a status with no headers still arrives")
 
-	_, err := client.FullDuplexCall(t.Context())
-	require.NoError(t, err)
-	require.NoError(t, g.Wait(t.Context(), sluice.Call{}))
-	assert.Equal(t, 1, g.Stats().InFlight, "the next call left while the stream was still silent")
+		_, err := client.FullDuplexCall(t.Context())
+		require.NoError(t, err)
+		require.NoError(t, g.Wait(t.Context(), sluice.Call{}))
+		assert.Equal(t, 1, g.Stats().InFlight, "the next call left while the stream was still silent")
+	})
 }

@@ -3,11 +3,13 @@ package sluicegrpc_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -19,6 +21,7 @@ import (
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice/sluice"
@@ -102,20 +105,47 @@ func (s *service) FullDuplexCall(stream testpb.TestService_FullDuplexCallServer)
 	}
 }
 
-func serve(t *testing.T, s *service, opts ...grpc.ServerOption) (addr string, stop func()) {
-	t.Helper()
+// inMemory has a key for each test that runs in a bubble, and the listener of each of their addresses.
+var inMemory sync.Map
+
+// bubble runs test on a simulated clock, and so with connections in memory in place of loopback.
+func bubble(t *testing.T, test func(*testing.T)) {
+	synctest.Test(t, func(t *testing.T) {
+		inMemory.Store(t, nil)
+		test(t)
+	})
+}
+
+func listen(t *testing.T) (_ net.Listener, addr string) {
+	if _, ok := inMemory.Load(t); ok {
+		listener := bufconn.Listen(1 << 16)
+		addr = fmt.Sprintf("%p", listener)
+		inMemory.Store(addr, listener)
+		return listener, addr
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
+	return listener, listener.Addr().String()
+}
+
+func serve(t *testing.T, s *service, opts ...grpc.ServerOption) (addr string, stop func()) {
+	t.Helper()
+	listener, addr := listen(t)
 	server := grpc.NewServer(opts...)
 	testpb.RegisterTestServiceServer(server, s)
 	go func() { _ = server.Serve(listener) }()
 	stop = func() { server.Stop(); listener.Close() }
 	t.Cleanup(stop)
-	return listener.Addr().String(), stop
+	return addr, stop
 }
 
 func dial(t *testing.T, addr string, opts ...grpc.DialOption) testpb.TestServiceClient {
 	t.Helper()
+	if listener, ok := inMemory.Load(addr); ok {
+		opts = append(opts, grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return listener.(*bufconn.Listener).DialContext(ctx)
+		}))
+	}
 	conn, err := grpc.NewClient("passthrough:///"+addr, append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())...)
 	require.NoError(t, err)
 	t.Cleanup(func() { conn.Close() })
@@ -138,7 +168,7 @@ func guardedBy(g *sluice.Guard, cfg sluicegrpc.Config, after ...grpc.DialOption)
 	}, after...)
 }
 
-// connect returns a guarded client of s, over loopback.
+// connect returns a guarded client of s.
 func connect(t *testing.T, s *service, g *sluice.Guard, cfg sluicegrpc.Config, after ...grpc.DialOption) testpb.TestServiceClient {
 	t.Helper()
 	addr, _ := serve(t, s)
@@ -173,9 +203,10 @@ func streaming(ctx context.Context, client testpb.TestServiceClient, opts ...grp
 
 type caller = func(context.Context, testpb.TestServiceClient, ...grpc.CallOption) error
 
+// bothKinds runs test in a bubble for each kind of call.
 func bothKinds(t *testing.T, test func(*testing.T, caller)) {
-	t.Run("unary", func(t *testing.T) { test(t, unary) })
-	t.Run("stream", func(t *testing.T) { test(t, streaming) })
+	t.Run("unary", func(t *testing.T) { bubble(t, func(t *testing.T) { test(t, unary) }) })
+	t.Run("stream", func(t *testing.T) { bubble(t, func(t *testing.T) { test(t, streaming) }) })
 }
 
 func requireRefusal(t *testing.T, err error, code codes.Code, reason sluice.Reason) sluice.Error {

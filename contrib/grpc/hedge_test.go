@@ -23,35 +23,41 @@ func hedgingGuard(t *testing.T) *sluice.Guard {
 }
 
 func TestASlowUnaryCallIsHedged(t *testing.T) {
-	g := hedgingGuard(t)
-	s := script(hang, func(ctx context.Context) error {
-		_ = grpc.SetHeader(ctx, metadata.Pairs("from", "hedge"))
-		return grpc.SetTrailer(ctx, metadata.Pairs("cost", "1"))
+	bubble(t, func(t *testing.T) {
+		g := hedgingGuard(t)
+		s := script(hang, func(ctx context.Context) error {
+			_ = grpc.SetHeader(ctx, metadata.Pairs("from", "hedge"))
+			return grpc.SetTrailer(ctx, metadata.Pairs("cost", "1"))
+		})
+		var header, trailer metadata.MD
+		var server peer.Peer
+		reply, err := connect(t, s, g, idempotent).UnaryCall(t.Context(), &testpb.SimpleRequest{Payload: &testpb.Payload{Body: []byte("tea")}},
+			grpc.Header(&header), grpc.Trailer(&trailer), grpc.Peer(&server))
+		require.NoError(t, err)
+		assert.Equal(t, "tea", string(reply.GetPayload().GetBody()))
+		assert.Equal(t, []string{"hedge", "1"}, append(header.Get("from"), trailer.Get("cost")...))
+		assert.NotNil(t, server.Addr)
+		require.Eventually(t, func() bool { return g.Stats().InFlight == 0 }, 10*time.Second, time.Millisecond, "the loser is cancelled")
+		assert.EqualValues(t, 1, g.Stats().HedgeWins)
+		assert.Empty(t, g.Stats().Breakers)
 	})
-	var header, trailer metadata.MD
-	var server peer.Peer
-	reply, err := connect(t, s, g, idempotent).UnaryCall(t.Context(), &testpb.SimpleRequest{Payload: &testpb.Payload{Body: []byte("tea")}},
-		grpc.Header(&header), grpc.Trailer(&trailer), grpc.Peer(&server))
-	require.NoError(t, err)
-	assert.Equal(t, "tea", string(reply.GetPayload().GetBody()))
-	assert.Equal(t, []string{"hedge", "1"}, append(header.Get("from"), trailer.Get("cost")...))
-	assert.NotNil(t, server.Addr)
-	require.Eventually(t, func() bool { return g.Stats().InFlight == 0 }, 10*time.Second, time.Millisecond, "the loser is cancelled")
-	assert.EqualValues(t, 1, g.Stats().HedgeWins)
-	assert.Empty(t, g.Stats().Breakers)
 }
 
 func TestAHedgedCallKeepsTheServersStatus(t *testing.T) {
-	var trailer metadata.MD
-	err := unary(t.Context(), connect(t, script(hang, fail(codes.NotFound, "7")), hedgingGuard(t), idempotent), grpc.Trailer(&trailer))
-	assert.Equal(t, codes.NotFound, status.Code(err))
-	assert.Equal(t, []string{"7"}, trailer.Get(pushbackKey))
+	bubble(t, func(t *testing.T) {
+		var trailer metadata.MD
+		err := unary(t.Context(), connect(t, script(hang, fail(codes.NotFound, "7")), hedgingGuard(t), idempotent), grpc.Trailer(&trailer))
+		assert.Equal(t, codes.NotFound, status.Code(err))
+		assert.Equal(t, []string{"7"}, trailer.Get(pushbackKey))
+	})
 }
 
 func TestWritesAndStreamsAreNotHedged(t *testing.T) {
-	slow := func(context.Context) error { time.Sleep(300 * time.Millisecond); return nil }
-	g := hedgingGuard(t)
-	require.NoError(t, unary(t.Context(), connect(t, script(slow), g, sluicegrpc.Config{})))
-	require.NoError(t, streaming(t.Context(), connect(t, script(slow), g, idempotent)))
-	assert.Zero(t, g.Stats().Hedges)
+	bubble(t, func(t *testing.T) {
+		slow := func(context.Context) error { time.Sleep(300 * time.Millisecond); return nil }
+		g := hedgingGuard(t)
+		require.NoError(t, unary(t.Context(), connect(t, script(slow), g, sluicegrpc.Config{})))
+		require.NoError(t, streaming(t.Context(), connect(t, script(slow), g, idempotent)))
+		assert.Zero(t, g.Stats().Hedges)
+	})
 }

@@ -69,35 +69,41 @@ func TestServerLimitsOnlyTheMethodsNamed(t *testing.T) {
 }
 
 func TestServerQueuesCallsThatMayWait(t *testing.T) {
-	addr, _ := serveLimited(t, script(), sluice.Limit{Quota: 1, Per: 100 * time.Millisecond}, always(sluice.Call{MaxWait: time.Minute}))
-	client, began := dial(t, addr), time.Now()
-	for range 3 {
-		require.NoError(t, unary(t.Context(), client))
-	}
-	assert.GreaterOrEqual(t, time.Since(began), 200*time.Millisecond)
+	bubble(t, func(t *testing.T) {
+		addr, _ := serveLimited(t, script(), sluice.Limit{Quota: 1, Per: 100 * time.Millisecond}, always(sluice.Call{MaxWait: time.Minute}))
+		client, began := dial(t, addr), time.Now()
+		for range 3 {
+			require.NoError(t, unary(t.Context(), client))
+		}
+		assert.GreaterOrEqual(t, time.Since(began), 200*time.Millisecond)
+	})
 }
 
 func TestGRPCsOwnRetriesObeyTheServersPushback(t *testing.T) {
-	addr, g := serveLimited(t, script(), sluice.Limit{Quota: 1, Per: 300 * time.Millisecond}, sluicegrpc.Config{})
-	client := dial(t, addr, grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 2,
+	bubble(t, func(t *testing.T) {
+		addr, g := serveLimited(t, script(), sluice.Limit{Quota: 1, Per: 300 * time.Millisecond}, sluicegrpc.Config{})
+		client := dial(t, addr, grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 2,
 		"initialBackoff": "0.001s", "maxBackoff": "0.001s", "backoffMultiplier": 1, "retryableStatusCodes": ["RESOURCE_EXHAUSTED"]}}]}`))
-	for range 3 {
-		require.NoError(t, unary(t.Context(), client))
-	}
-	assert.Greater(t, g.Stats().Calls, uint64(3), "some calls were refused first")
+		for range 3 {
+			require.NoError(t, unary(t.Context(), client))
+		}
+		assert.Greater(t, g.Stats().Calls, uint64(3), "some calls were refused first")
+	})
 }
 
 func TestGuardedClientIsNeverRefused(t *testing.T) {
-	s, limit := script(), sluice.Limit{Quota: 20, Per: 500 * time.Millisecond, Burst: 20}
-	addr, _ := serveLimited(t, s, limit, sluicegrpc.Config{})
-	limit.Burst = 1
-	g := newGuard(t, sluice.Config{Limits: []sluice.Limit{limit}, Utilization: 0.5})
-	client := dial(t, addr, guardedBy(g, sluicegrpc.Config{})...)
-	var callers sync.WaitGroup
-	for range 40 {
-		callers.Go(func() { assert.NoError(t, unary(t.Context(), client)) })
-	}
-	callers.Wait()
-	assert.Len(t, s.arrived(), 40)
-	assert.Zero(t, g.Stats().Throttles)
+	bubble(t, func(t *testing.T) {
+		s, limit := script(), sluice.Limit{Quota: 20, Per: 500 * time.Millisecond, Burst: 20}
+		addr, _ := serveLimited(t, s, limit, sluicegrpc.Config{})
+		limit.Burst = 1
+		g := newGuard(t, sluice.Config{Limits: []sluice.Limit{limit}, Utilization: 0.5})
+		client := dial(t, addr, guardedBy(g, sluicegrpc.Config{})...)
+		var callers sync.WaitGroup
+		for range 40 {
+			callers.Go(func() { assert.NoError(t, unary(t.Context(), client)) })
+		}
+		callers.Wait()
+		assert.Len(t, s.arrived(), 40)
+		assert.Zero(t, g.Stats().Throttles)
+	})
 }
