@@ -304,3 +304,26 @@ func TestWithAutoAStreamsReplyIsItsHeaders(t *testing.T) {
 		assert.Equal(t, 1, g.Stats().InFlight, "the next call left while the stream was still silent")
 	})
 }
+
+func TestAStreamThatBreaksIsNoSuccess(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		g := newGuard(t, sluice.Config{Breaker: sluice.BreakerConfig{Failures: 3, Cooldown: time.Hour}})
+		addr, _ := serve(t, script(), grpc.StreamInterceptor(func(_ any, ss grpc.ServerStream, _ *grpc.StreamServerInfo, _ grpc.StreamHandler) error {
+			assert.NoError(t, ss.SendMsg(&testpb.StreamingOutputCallResponse{}))
+			time.Sleep(time.Second)
+			return status.Error(codes.Unavailable, "broken")
+		}))
+		call := sluice.Call{Endpoint: "watch"}
+		client := dial(t, addr, guardedBy(g, always(call))...)
+		for range 3 {
+			stream, err := client.FullDuplexCall(t.Context())
+			require.NoError(t, err)
+			permit := g.Hold(context.WithoutCancel(stream.Context()), call)
+			_, err = stream.Recv()
+			require.NoError(t, err)
+			_, err = stream.Recv()
+			permit.Release(err)
+		}
+		requireRefusal(t, streaming(t.Context(), client), codes.Unavailable, sluice.ReasonBreakerOpen)
+	})
+}

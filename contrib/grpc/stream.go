@@ -37,10 +37,15 @@ func StreamClientInterceptor(g *sluice.Guard, cfg Config) grpc.StreamClientInter
 			life, cancel := context.WithCancel(layered.Context(ctx, context.WithoutCancel(attempt), ctx))
 			defer context.AfterFunc(attempt, cancel)()
 			permit := g.Hold(context.WithoutCancel(attempt), call)
-			end := func() { cancel(); permit.Release(nil) }
-			opened, err := streamer(life, desc, cc, method, append(slices.Clip(opts), grpc.OnFinish(func(error) { end() }))...)
+			end := func(err error) {
+				if cancel(); err != nil {
+					err = context.Canceled // no success, and no verdict: the guard judges only the start
+				}
+				permit.Release(err)
+			}
+			opened, err := streamer(life, desc, cc, method, append(slices.Clip(opts), grpc.OnFinish(end))...)
 			if err != nil {
-				end()
+				end(err)
 			} else if g.Settings().Utilization == sluice.Auto {
 				go func() { // until the stream ends, at the latest
 					if header, _ := opened.Header(); header != nil {
