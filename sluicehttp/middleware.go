@@ -2,6 +2,7 @@ package sluicehttp
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/inbound"
 )
 
 // MiddlewareConfig configures [Middleware]. The zero MiddlewareConfig is valid.
@@ -38,7 +40,8 @@ type MiddlewareConfig struct {
 // Middleware returns a wrapper that applies g's limits to inbound requests, and
 // refuses at once those that exceed them. Use [sluice.ByAccount] for a quota per
 // client and [sluice.ByEndpoint] for one per route. Headroom serves no purpose
-// here, so give g a Utilization of 1.
+// here, so give g a Utilization of 1. A request counts at a [sluice.Concurrent]
+// limit until its handler returns.
 //
 // Each response to which a limit applies has RateLimit and RateLimit-Policy headers.
 func Middleware(g *sluice.Guard, cfg MiddlewareConfig) (func(http.Handler) http.Handler, error) {
@@ -54,7 +57,8 @@ func Middleware(g *sluice.Guard, cfg MiddlewareConfig) (func(http.Handler) http.
 			if cfg.Call != nil {
 				call = cfg.Call(r, call)
 			}
-			ok, retryAfter := g.Allow(call)
+			ok, retryAfter, leave := admit(g, call)
+			defer leave()
 			allowance, limited := g.Remaining(call)
 			if retryAfter > 0 && !ok {
 				w.Header().Set("Retry-After", wholeSeconds(retryAfter))
@@ -70,6 +74,20 @@ func Middleware(g *sluice.Guard, cfg MiddlewareConfig) (func(http.Handler) http.
 			}
 		})
 	}, nil
+}
+
+// admit is Allow for a request that holds its slots until leave.
+func admit(g *sluice.Guard, call sluice.Call) (ok bool, retryAfter time.Duration, leave func()) {
+	if !inbound.HasSlots(g) {
+		ok, retryAfter = g.Allow(call)
+		return ok, retryAfter, func() {}
+	}
+	call.MaxWait = sluice.NoWait
+	leave, err := inbound.Enter(context.Background(), g, call)
+	if refused := (*sluice.Error)(nil); errors.As(err, &refused) {
+		retryAfter = refused.RetryAfter
+	}
+	return err == nil, retryAfter, leave
 }
 
 func (c *MiddlewareConfig) complete() error {

@@ -179,3 +179,22 @@ func TestMiddlewareForgetsIdleClientsBeforeItRefusesANewOne(t *testing.T) {
 		assert.Zero(t, refused)
 	})
 }
+
+func TestMiddlewareHoldsASlotUntilTheHandlerEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := limited(t, sluice.Limit{Quota: 2, Kind: sluice.Concurrent}, sluicehttp.MiddlewareConfig{}, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			if time.Sleep(time.Minute); r.URL.Path == "/abort" {
+				panic(http.ErrAbortHandler)
+			}
+		}))
+		for range 2 {
+			go func() { assert.Equal(t, 200, knock(h, "192.0.2.1:1", "/").Code) }()
+			go assert.Panics(t, func() { knock(h, "192.0.2.1:2", "/abort") })
+			time.Sleep(59 * time.Second)
+			refused := knock(h, "192.0.2.1:3", "/")
+			assert.Equal(t, 429, refused.Code)
+			assert.NotEmpty(t, refused.Header().Get("Retry-After"))
+			time.Sleep(2 * time.Second)
+		}
+	})
+}

@@ -107,3 +107,16 @@ func TestGuardedClientIsNeverRefused(t *testing.T) {
 		assert.Zero(t, g.Stats().Throttles)
 	})
 }
+
+func TestServerHoldsASlotUntilTheHandlerReturns(t *testing.T) {
+	bothKinds(t, func(t *testing.T, call caller) {
+		slow := func(context.Context) error { time.Sleep(time.Minute); return nil }
+		addr, _ := serveLimited(t, script(slow), sluice.Limit{Quota: 1, Kind: sluice.Concurrent}, sluicegrpc.Config{})
+		client := dial(t, addr)
+		go func() { assert.NoError(t, call(t.Context(), client)) }()
+		time.Sleep(59 * time.Second)
+		assert.Equal(t, codes.ResourceExhausted, status.Code(call(t.Context(), client)))
+		time.Sleep(2 * time.Second)
+		assert.NoError(t, call(t.Context(), client))
+	})
+}
