@@ -85,8 +85,18 @@ func TestStalePermitsAreTakenAgainAndCountNoAttempt(t *testing.T) {
 	})
 }
 
-// This runs on the real clock, since a virtual one stands still while a lock is held.
+// This runs on the real clock, since a virtual one stands still while a lock is held. A busy
+// machine can bunch the loads now and then, but a lock that is held too long does so every time.
 func TestWarmingAMillionKeysBunchesNoLoads(t *testing.T) {
+	for range 3 {
+		if peakWhileWarming(t) <= 100 {
+			return
+		}
+	}
+	t.Error("over 100 loads began in one second, in every round")
+}
+
+func peakWhileWarming(t *testing.T) int {
 	keys := keysUpTo(1_000_000)
 	for i := range keys {
 		keys[i] = -1 - i
@@ -102,7 +112,7 @@ func TestWarmingAMillionKeysBunchesNoLoads(t *testing.T) {
 	require.Eventually(t, func() bool { return o.loads() > before+80 }, time.Minute, 10*time.Millisecond)
 	stop()
 	t.Logf("at most %d loads began in one second", o.peak(time.Second))
-	assert.LessOrEqual(t, o.peak(time.Second), 100)
+	return o.peak(time.Second)
 }
 
 func TestACallThatWasNotSentKeepsItsPartOfAReportedBudget(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"net"
 	"reflect"
 	"runtime"
 	"slices"
@@ -89,11 +90,18 @@ func crash(t *testing.T, n *Node) {
 }
 
 // freeAddr picks a port below the ephemeral range, where no outgoing connection
-// can take it before a node does.
+// can take it before a node does. The test holds the port's twin until it ends, so
+// that no other test, in this process or another, picks the same.
 func freeAddr(t *testing.T) string {
 	t.Helper()
 	for range 20 {
-		if n, err := New(Config{Bind: fmt.Sprint("127.0.0.1:", 20_000+rand.IntN(10_000)), Key: key, First: true}); err == nil {
+		port := 20_000 + rand.IntN(5_000)
+		twin, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port+5_000))
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { twin.Close() })
+		if n, err := New(Config{Bind: fmt.Sprint("127.0.0.1:", port), Key: key, First: true}); err == nil {
 			require.NoError(t, n.Close())
 			return n.Addr()
 		}

@@ -49,12 +49,12 @@ func setBudget(w http.ResponseWriter, remaining int, reset time.Time) {
 }
 
 func TestASpentBudgetIsWaitedOut(t *testing.T) {
-	var once sync.Once
-	var reset time.Time
+	var resets sync.Map // of each token, from its first request, which is so throttled however late it comes
 	var throttles atomic.Int32
-	url := serve(t, func(w http.ResponseWriter, _ *http.Request) {
-		once.Do(func() { reset = time.Now().Add(3 * time.Second).Truncate(time.Second) })
-		if time.Now().Before(reset) {
+	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		now := time.Now()
+		stored, _ := resets.LoadOrStore(r.Header.Get("Authorization"), now.Add(3*time.Second).Truncate(time.Second))
+		if reset := stored.(time.Time); now.Before(reset) {
 			throttles.Add(1)
 			setBudget(w, 0, reset)
 			http.Error(w, `{"message":"API rate limit exceeded"}`, http.StatusForbidden)
@@ -63,7 +63,7 @@ func TestASpentBudgetIsWaitedOut(t *testing.T) {
 		fmt.Fprint(w, `{"name":"sluice"}`)
 	})
 
-	_, _, err := connect(t, http.DefaultTransport, url, "token").Repositories.Get(t.Context(), "o", "r")
+	_, _, err := connect(t, http.DefaultTransport, url, "unguarded").Repositories.Get(t.Context(), "o", "r")
 	require.ErrorAs(t, err, new(*github.RateLimitError), "without the transport")
 
 	repo, _, err := connect(t, guarded(t, sluicehttp.CacheConfig{}), url, "token").Repositories.Get(t.Context(), "o", "r")

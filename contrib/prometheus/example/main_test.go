@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"testing"
 	"time"
 
@@ -39,17 +40,26 @@ rule_files: [%q]
 scrape_configs: [{job_name: example, static_configs: [{targets: [%q]}]}]
 `, rules, metrics.Addr()), 0o600))
 
-	web := listen(t)
-	require.NoError(t, web.Close())
-	server := exec.CommandContext(ctx, prometheus, "--log.level=warn", "--config.file="+config,
-		"--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address="+web.Addr().String())
-	server.Stderr = t.Output()
+	log, err := os.Create(filepath.Join(dir, "log"))
+	require.NoError(t, err)
+	defer log.Close()
+	server := exec.CommandContext(ctx, prometheus, "--config.file="+config,
+		"--storage.tsdb.path="+filepath.Join(dir, "data"), "--web.listen-address=127.0.0.1:0")
+	server.Stderr = log
 	require.NoError(t, server.Start())
 	defer func() {
 		stop()
 		_ = server.Wait() // it was killed
 		require.NoError(t, <-served)
 	}()
+
+	var web string // Prometheus picks its own port, since one that we had picked might be taken by then
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		logged, _ := os.ReadFile(log.Name())
+		match := regexp.MustCompile(`"Listening on".* address=(127\.0\.0\.1:\d+)`).FindSubmatch(logged)
+		require.NotNil(t, match, "%s", logged)
+		web = string(match[1])
+	}, time.Minute, 50*time.Millisecond)
 
 	for _, query := range []string{
 		`sluice_limit_quota{guard="marketplace",limit="app"} == 20`,
@@ -59,7 +69,7 @@ scrape_configs: [{job_name: example, static_configs: [{targets: [%q]}]}]
 		`sluice_cache_hits_total{cache="items"} > 0`,
 	} {
 		require.EventuallyWithT(t, func(t *assert.CollectT) {
-			out, _ := exec.CommandContext(ctx, promtool, "query", "instant", "http://"+web.Addr().String(), query).CombinedOutput()
+			out, _ := exec.CommandContext(ctx, promtool, "query", "instant", "http://"+web, query).CombinedOutput()
 			assert.Contains(t, string(out), `job="example"`)
 		}, time.Minute, 500*time.Millisecond, query)
 	}
