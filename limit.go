@@ -53,7 +53,8 @@ const (
 	// Bucket is a token bucket of size Burst that refills at Quota per Per.
 	// With a Burst of 1 it is a leaky bucket.
 	Bucket
-	// Fixed allows Quota in each window of Per, aligned to the clock.
+	// Fixed allows Quota in each window of Per, aligned to the clock. Calls are still
+	// paced, so a Burst returns gradually, and not as a window begins.
 	Fixed
 	// Daily allows Quota from midnight to midnight, unpaced.
 	Daily
@@ -131,10 +132,25 @@ const (
 	maxPer    = 366 * 24 * time.Hour
 )
 
-// completeLimits checks limits, and returns a copy with the defaults filled in.
-func completeLimits(f *check.Fields, path string, limits []Limit) []Limit {
-	f.Require(len(limits) <= maxLimits, "%s has %d entries; at most %d are allowed", path, len(limits), maxLimits)
+func cloneLimits(limits []Limit) []Limit {
 	limits = slices.Clone(limits)
+	for i := range limits {
+		limits[i].Endpoints = slices.Clone(limits[i].Endpoints)
+	}
+	return limits
+}
+
+func cloneKeys(keys []Key) []Key {
+	keys = slices.Clone(keys)
+	for i := range keys {
+		keys[i].Limits = cloneLimits(keys[i].Limits)
+	}
+	return keys
+}
+
+// completeLimits checks limits, and fills in their defaults.
+func completeLimits(f *check.Fields, path string, limits []Limit) {
+	f.Require(len(limits) <= maxLimits, "%s has %d entries; at most %d are allowed", path, len(limits), maxLimits)
 	names := map[string]bool{}
 	for i := range limits {
 		l, at := &limits[i], fmt.Sprintf("%s[%d]", path, i)
@@ -145,11 +161,9 @@ func completeLimits(f *check.Fields, path string, limits []Limit) []Limit {
 		names[l.Name] = true
 		l.complete(f, at)
 	}
-	return limits
 }
 
 func (l *Limit) complete(f *check.Fields, at string) {
-	l.Endpoints = slices.Clone(l.Endpoints)
 	if l.Location == nil {
 		l.Location = time.UTC
 	}
@@ -179,16 +193,14 @@ func (l *Limit) complete(f *check.Fields, at string) {
 	f.Require(l.Per >= time.Millisecond && l.Per <= maxPer, "%s.Per is %v; it must be from 1ms to 366 days", at, l.Per)
 }
 
-func completeKeys(f *check.Fields, keys []Key) []Key {
+func completeKeys(f *check.Fields, keys []Key) {
 	f.Require(len(keys) <= maxKeys, "Keys has %d entries; at most %d are allowed", len(keys), maxKeys)
-	keys = slices.Clone(keys)
 	names := map[string]bool{}
 	for i := range keys {
 		k, at := &keys[i], fmt.Sprintf("Keys[%d]", i)
 		f.Require(k.Name != "" && len(k.Name) <= maxNameLen, "%s.Name must be 1 to %d bytes long", at, maxNameLen)
 		f.Require(!names[k.Name], "%s.Name %q is used twice", at, k.Name)
 		names[k.Name] = true
-		k.Limits = completeLimits(f, at+".Limits", k.Limits)
+		completeLimits(f, at+".Limits", k.Limits)
 	}
-	return keys
 }

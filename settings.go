@@ -31,7 +31,7 @@ type Settings struct {
 // Settings returns a copy of the settings in force, with their defaults filled in.
 func (g *Guard) Settings() Settings {
 	s := *g.settings.Load()
-	s.complete(new(check.Fields), "", true) // which copies the slices
+	s.Limits, s.Keys = cloneLimits(s.Limits), cloneKeys(s.Keys)
 	return s
 }
 
@@ -40,7 +40,8 @@ func (g *Guard) Settings() Settings {
 // not change its Kind, By or Unit. A share that grows because Instances falls does so
 // after [Partition.Settle] plus its window. A limit at which instances take turns is
 // silent for one window if those change. Of two concurrent updates, the later
-// replaces the earlier. A change is reported as an [EventSettings].
+// replaces the earlier. A change is reported as an [EventSettings]. Update fails if it adds a limit
+// whose records the Store does not return within 5 seconds.
 //
 // A field that is zero takes its default: Instances falls to 1, and this instance then
 // spends the whole fleet's quota. So start from [Guard.Settings], and change what you
@@ -48,7 +49,8 @@ func (g *Guard) Settings() Settings {
 func (g *Guard) Update(s Settings) error {
 	changes, err := g.update(s)
 	if changes != "" {
-		g.emit(context.Background(), Event{Kind: EventSettings, Changes: changes})
+		// Aside, since the caller may hold a lock that OnEvent takes.
+		g.emitAside(context.Background(), Event{Kind: EventSettings, Changes: changes})
 	}
 	return err
 }
@@ -80,8 +82,11 @@ func (g *Guard) update(s Settings) (changes string, _ error) {
 // minUtilization keeps a stretched window within what a Duration holds.
 const minUtilization = 0.001
 
+// complete checks s, and fills in its defaults. It writes only to copies of the slices.
 func (s *Settings) complete(f *check.Fields, partition string, discovered bool) {
-	s.Limits, s.Keys = completeLimits(f, "Limits", s.Limits), completeKeys(f, s.Keys)
+	s.Limits, s.Keys = cloneLimits(s.Limits), cloneKeys(s.Keys)
+	completeLimits(f, "Limits", s.Limits)
+	completeKeys(f, s.Keys)
 	if s.Utilization == 0 {
 		s.Utilization = meter.DefaultUtilization
 	}

@@ -14,7 +14,9 @@ import (
 	"github.com/sluice/sluice"
 )
 
-func TestAChangeOfSettingsIsAnEvent(t *testing.T) {
+func TestAChangeOfSettingsIsAnEvent(t *testing.T) { synctest.Test(t, changeSettingsInSteps) }
+
+func changeSettingsInSteps(t *testing.T) {
 	var g *sluice.Guard
 	var changes []string
 	g = newGuard(t, sluice.Config{
@@ -52,6 +54,15 @@ func TestAChangeOfSettingsIsAnEvent(t *testing.T) {
 		}
 	})
 	assert.True(t, strings.HasSuffix(changes[0], `key "39" added; and 10 more`), changes[0])
+}
+
+func TestUpdateOutlivesAHookThatWaitsForItsCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		events := make(chan sluice.Event)
+		g := newGuard(t, sluice.Config{OnEvent: func(_ context.Context, e sluice.Event) { events <- e }})
+		require.NoError(t, g.Update(sluice.Settings{Instances: 2}))
+		assert.Equal(t, "Instances 1 -> 2", (<-events).Changes)
+	})
 }
 
 func TestEveryChangeOfSettingsIsLoggedAtOnce(t *testing.T) {
