@@ -3,6 +3,7 @@ package sluice
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/meter"
@@ -80,13 +81,13 @@ func (g *Guard) tooMany(what string) error {
 }
 
 // TurnCost is what a call counts for when accounts take turns, or zero without [Config.Fair]. It
-// is the seconds' worth of the scarcest shared limit that the call takes, divided by its
+// is the time that the scarcest shared limit needs to earn what the call takes, divided by its
 // account's weight. Queues order their jobs by it.
-func (g *Guard) TurnCost(call Call) float64 {
+func (g *Guard) TurnCost(call Call) time.Duration {
 	if !g.config.Fair {
 		return 0
 	}
 	var r admit.Request
 	call.describe(&r)
-	return g.limiter.TurnCost(&r).Seconds()
+	return g.limiter.TurnCost(&r)
 }

@@ -15,8 +15,8 @@ import (
 // Delegate is [Do] for a function that leaves the sending to guarded calls of its own, made
 // with the context that it is given. A queue's handler and a cache's load run this way.
 //
-// The first such call on g runs on the attempt's permit, and pays only the limits that call did
-// not. It waits for those as a Call with a MaxWait of firstWait would. With [RetryConfig.Timeout],
+// The first such call on g runs on the attempt's permit, and pays only those of its limits that the
+// attempt has not. It waits for those as a Call with a MaxWait of firstWait would. With [RetryConfig.Timeout],
 // zero means at most a quarter of that. Later calls pay their own way. All take from call the
 // endpoint, account and priority that they leave out.
 //

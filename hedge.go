@@ -40,19 +40,19 @@ func (c *HedgeConfig) policy(f *check.Fields) *hedge.Policy {
 	return hedge.New(own.Delay, own.Percentile, own.Budget)
 }
 
-// Hedges reports whether the guard may hedge such a call: [Config.Hedge] is set, and the call is
+// MayHedge reports whether the guard may hedge such a call: [Config.Hedge] is set, and the call is
 // idempotent and has more than one attempt.
-func (g *Guard) Hedges(call Call) bool {
+func (g *Guard) MayHedge(call Call) bool {
 	return g.hedging != nil && !call.NonIdempotent && g.attemptsOf(&call) > 1
 }
 
 // Hedged returns a function for [Do] that runs fn, and runs it again beside itself if it is
-// slow and [Guard.Hedges] the call. So fn must be safe for concurrent use, and give its result
+// slow and [Guard.MayHedge] the call. So fn must be safe for concurrent use, and give its result
 // only by returning it. Each run has a permit and a [KeyName] of its own, so [Correct] and
 // [Guard.Hold] belong inside fn. The hedge pays quota, and counts as an attempt.
 //
 // The first answer wins: a success, or an error that is permanent or not found. The other
-// attempt is cancelled and not waited for. That is no failure, and a value that it still returns
+// attempt is canceled and not waited for. That is no failure, and a value that it still returns
 // is closed if it is an io.Closer. The winner's context ends as it returns, as with
 // [RetryConfig.Timeout]. Anywhere but in an attempt of g's Do, the function just runs fn.
 //

@@ -20,8 +20,6 @@ type RecentStats struct {
 	Failed, Throttled Breakdown
 	// Silence is zero unless some endpoint has one. Of several, it has the most calls.
 	Silence Silence
-	// Loads has the loads of each of [Stats.Caches], in their order.
-	Loads []Usage
 }
 
 // A Silence is an endpoint whose calls have had no reply for far longer than usual, or
@@ -35,7 +33,7 @@ type Silence struct {
 
 // BoundStats describes something that holds calls up, and is no [Limit].
 type BoundStats struct {
-	// Name is a bound as [Error.Limit] has it, or one of these: "outage" for a pause that a failing
+	// Name is a bound as [Error.Limit] has it, or one of these: "Outage" for a pause that a failing
 	// provider has asked for, "Breaker", "Store", and "Pause" for [Guard.Pause].
 	Name string
 	// Waited sums the waits that it caused.
@@ -51,14 +49,14 @@ type BoundStats struct {
 // could not have served it in time either. The refusals of a queue's jobs do not count.
 type Pressure struct {
 	// Waiting counts the calls that it holds up now. Among over 10,000 waiters it is an estimate.
-	Waiting ByPriority[int]
+	Waiting PerPriority[int]
 	// RecentWait sums the recent waits, those that go on included.
-	RecentWait ByPriority[time.Duration]
+	RecentWait PerPriority[time.Duration]
 	// Held is the recent time in which it held up any call. Streak is how long it has now held up
 	// calls without a break, or made every call wait: for a limit with By, those of one account or endpoint.
 	Held, Streak time.Duration
 	// Refusals counts the calls that it has turned away, or whose deadline passed as they waited.
-	Refusals, RecentRefusals ByPriority[uint64]
+	Refusals, RecentRefusals PerPriority[uint64]
 
 	// Spenders has the recent units or, of slots, the microseconds that they were taken for.
 	// Tokens, points and slots count when their call ends.
@@ -67,11 +65,11 @@ type Pressure struct {
 	Waiters, Refused Breakdown
 }
 
-// ByPriority holds a count for each [Priority].
-type ByPriority[N int | uint64 | time.Duration] struct{ Background, Normal, Critical N }
+// PerPriority holds a count for each [Priority].
+type PerPriority[N int | uint64 | time.Duration] struct{ Background, Normal, Critical N }
 
 // Total sums the counts.
-func (b ByPriority[N]) Total() N { return b.Background + b.Normal + b.Critical }
+func (b PerPriority[N]) Total() N { return b.Background + b.Normal + b.Critical }
 
 // A Breakdown says which endpoints and accounts have most of some total. Above about a
 // thousand calls a second, it is estimated from a sample.
@@ -92,14 +90,14 @@ func recentStats(s *admit.Snapshot) RecentStats {
 
 func pressure(p *admit.PressureState) Pressure {
 	return Pressure{
-		Waiting: byPriority(p.Waiting), RecentWait: byPriority(p.RecentWait), Held: p.Held, Streak: p.Streak,
-		Refusals: byPriority(p.Refusals), RecentRefusals: byPriority(p.RecentRefusals),
+		Waiting: perPriority(p.Waiting), RecentWait: perPriority(p.RecentWait), Held: p.Held, Streak: p.Streak,
+		Refusals: perPriority(p.Refusals), RecentRefusals: perPriority(p.RecentRefusals),
 		Spenders: breakdown(p.Spenders), Waiters: breakdown(p.Waiters), Refused: breakdown(p.Refused),
 	}
 }
 
-func byPriority[N int | uint64 | time.Duration](levels [line.Priorities]N) ByPriority[N] {
-	return ByPriority[N]{levels[0], levels[1], levels[2]}
+func perPriority[N int | uint64 | time.Duration](levels [line.Priorities]N) PerPriority[N] {
+	return PerPriority[N]{levels[0], levels[1], levels[2]}
 }
 
 func breakdown(b recent.Breakdown) Breakdown {

@@ -212,7 +212,7 @@ func (x *execution) withRival(f *failure) *failure {
 	return f
 }
 
-// lose finishes the permit of a leg that has been cancelled, once it ends.
+// lose finishes the permit of a leg that has been canceled, once it ends.
 func (l *leg[T]) lose(x *execution) {
 	defer x.abandon()
 	<-l.done

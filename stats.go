@@ -52,8 +52,8 @@ type Stats struct {
 	Bounds []BoundStats `json:",omitzero"`
 	// Pauses lists up to 100 scopes that the provider has paused or slowed.
 	Pauses []PauseStats
-	// Paused lists up to 100 targets of [Guard.Pause], those with the longest left first.
-	Paused []PausedTarget `json:",omitzero"`
+	// PausedTargets lists up to 100 targets of [Guard.Pause], those with the longest left first.
+	PausedTargets []PausedTarget `json:",omitzero"`
 	// Breakers lists up to 100 breakers that have seen a failure, open ones first.
 	Breakers []BreakerStats
 	// Endpoints and Accounts list the 10 busiest. Their counts are halved each minute, and are
@@ -114,14 +114,14 @@ type LimitStats struct {
 	Pressure Pressure `json:",omitzero"`
 	// Fullest lists up to 8 of the accounts or endpoints that have spent most of a Daily or
 	// Monthly limit with By, fullest first. After a restart, one is known from its first call.
-	Fullest []ScopeUse `json:",omitzero"`
+	Fullest []ScopeUsage `json:",omitzero"`
 	// For a Daily or Monthly limit, RestartRisk says that no Store keeps its spending, and FleetRisk
 	// that an instance which joins a discovered fleet gets a whole share. Either can overspend it.
 	RestartRisk, FleetRisk bool `json:",omitzero"`
 }
 
-// ScopeUse is what one account, endpoint or pair has spent of its share of a day or month.
-type ScopeUse struct {
+// ScopeUsage is what one account, endpoint or pair has spent of its share of a day or month.
+type ScopeUsage struct {
 	Endpoint, Account string
 	Used, Share       int
 	Reset             time.Duration
@@ -192,6 +192,8 @@ type CacheStats struct {
 	Rejected uint64
 	// Loads counts the runs of Load or LoadMany, and LoadedKeys their keys.
 	Loads, LoadedKeys uint64
+	// RecentLoads counts the Loads within [RecentStats.Span].
+	RecentLoads uint64 `json:",omitzero"`
 	// Refreshes counts the keys loaded with no reader waiting.
 	Refreshes uint64
 	// Saved is the number of reads less the number of loads, or zero.
@@ -258,7 +260,7 @@ func (g *Guard) Stats() Stats {
 		s.Pauses = append(s.Pauses, PauseStats{Scope(p.Scope), p.Key, p.Endpoint, p.Account, p.Left, p.Exhausted, p.Learned, p.Unavailable})
 	}
 	for _, p := range snap.Halts {
-		s.Paused = append(s.Paused, PausedTarget{Target{p.Account, p.Endpoint}, p.Left})
+		s.PausedTargets = append(s.PausedTargets, PausedTarget{Target{p.Account, p.Endpoint}, p.Left})
 	}
 	for _, b := range snap.Breakers {
 		s.Breakers = append(s.Breakers, BreakerStats{b.Key, b.Endpoint, b.Account, b.Throttled, breakerStates[b.State], b.Failures, b.RetryAfter, b.Unavailable})
@@ -267,9 +269,8 @@ func (g *Guard) Stats() Stats {
 		s.Keys = append(s.Keys, KeyStats(k))
 	}
 	for _, c := range g.attachedCaches() {
-		stats, recentLoads, failing := c.stats()
-		s.Caches, s.Recent.Loads = append(s.Caches, stats), append(s.Recent.Loads, Usage{stats.Name, recentLoads})
-		s.StoreFailing = s.StoreFailing || failing
+		stats, failing := c.stats()
+		s.Caches, s.StoreFailing = append(s.Caches, stats), s.StoreFailing || failing
 	}
 	return s
 }
@@ -282,7 +283,7 @@ func (g *Guard) limitStats(limit Limit, l *admit.LimitState) LimitStats {
 	}
 	s.Waiting = s.Pressure.Waiting.Total()
 	for _, f := range l.Fullest {
-		s.Fullest = append(s.Fullest, ScopeUse(f))
+		s.Fullest = append(s.Fullest, ScopeUsage(f))
 	}
 	if p := &g.config.Partition; limit.Kind.Calendar() {
 		s.RestartRisk, s.FleetRisk = g.config.Store == nil, p.Discover != nil && !p.Borrow

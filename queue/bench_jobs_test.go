@@ -38,7 +38,7 @@ func BenchmarkOneAccount(b *testing.B) {
 				}
 			})
 			canceling[i] += timed(func() {
-				canceled, err := q.CancelAll(b.Context(), account)
+				canceled, err := q.CancelAccount(b.Context(), account)
 				require.NoError(b, err)
 				require.Equal(b, own, canceled)
 			})

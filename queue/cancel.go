@@ -22,18 +22,18 @@ func (q *Queue[T]) Cancel(id string) error {
 	return q.failed(q.backlog.updateWithReserve(func(tx *txn) error { return tx.cancel(id) }))
 }
 
-// CancelAll is [Queue.Cancel] for the jobs that an account has when it is called. None of
+// CancelAccount is [Queue.Cancel] for the jobs that an account has when it is called. None of
 // the account's jobs starts meanwhile. Those already running are left, and may come back to
 // wait for a retry.
 //
 // It works in small commits between which the queue goes on. It returns how many it
 // canceled, also when ctx or an error stops it partway.
-func (q *Queue[T]) CancelAll(ctx context.Context, account string) (int, error) {
-	n, err := q.backlog.cancelAll(ctx, account)
+func (q *Queue[T]) CancelAccount(ctx context.Context, account string) (int, error) {
+	n, err := q.backlog.cancelAccount(ctx, account)
 	return n, q.failed(err)
 }
 
-func (b *backlog) cancelAll(ctx context.Context, account string) (int, error) {
+func (b *backlog) cancelAccount(ctx context.Context, account string) (int, error) {
 	if err := cmp.Or(ctx.Err(), b.checkAccount(account)); err != nil {
 		return 0, err
 	}

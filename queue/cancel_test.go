@@ -61,7 +61,7 @@ func TestCancelLeavesRunningJobsAndDeadLetters(t *testing.T) {
 
 		assert.ErrorIs(t, r.Cancel(running), ErrRunning)
 		assert.ErrorIs(t, r.Cancel(dead), ErrNotFound)
-		n, err := r.CancelAll(t.Context(), "shop")
+		n, err := r.CancelAccount(t.Context(), "shop")
 		require.NoError(t, err)
 		assert.Equal(t, 2, n)
 		pass(2 * time.Hour)
@@ -91,7 +91,7 @@ func TestJobCanceledOnItsWayToAWorkerDoesNotRun(t *testing.T) {
 	}
 }
 
-func TestCancelAllStartsNoFollower(t *testing.T) {
+func TestCancelAccountStartsNoFollower(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newTestStore()
 		r := plainRig(t, store)
@@ -99,7 +99,7 @@ func TestCancelAllStartsNoFollower(t *testing.T) {
 		fill(t, r.Queue, 3*smallBatch, func(int) Job[string] { return inSequence("s", "") })
 		r.start()
 		store.writeTime.Store(int64(time.Millisecond))
-		n, err := r.CancelAll(t.Context(), "")
+		n, err := r.CancelAccount(t.Context(), "")
 		require.NoError(t, err)
 		assert.Equal(t, 3*smallBatch+1, n)
 		pass(2 * time.Hour)
@@ -108,7 +108,7 @@ func TestCancelAllStartsNoFollower(t *testing.T) {
 	})
 }
 
-func TestCancelAllTakesWhatWasThereWhenItBegan(t *testing.T) {
+func TestCancelAccountTakesWhatWasThereWhenItBegan(t *testing.T) {
 	store := &movingStore{testStore: newTestStore()}
 	r, ahead := plainRig(t, store), plainRig(t, nil)
 	ahead.backlog.stamp = time.Now().Add(time.Hour).UnixNano()
@@ -116,7 +116,7 @@ func TestCancelAllTakesWhatWasThereWhenItBegan(t *testing.T) {
 	ahead.handTo("r", r)
 	r.add(jobOf("shop", "before"))
 	store.space, store.before = r.backlog.spaces.accounts, func() { r.add(jobOf("shop", "meanwhile")) }
-	n, err := r.CancelAll(t.Context(), "shop")
+	n, err := r.CancelAccount(t.Context(), "shop")
 	require.NoError(t, err)
 	assert.Equal(t, 2, n)
 	assert.Equal(t, []string{"meanwhile"}, payloadsOf(r.listed("shop")))
@@ -146,7 +146,7 @@ func TestBulkWorkStopsWithItsContext(t *testing.T) {
 		store.writeTime.Store(int64(time.Second))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second/2)
 		defer cancel()
-		n, err := r.CancelAll(ctx, "a")
+		n, err := r.CancelAccount(ctx, "a")
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.Equal(t, []int{smallBatch, 2 * smallBatch}, []int{n, r.Stats().Ready})
 	})
@@ -170,7 +170,7 @@ func TestBulkWorkShrinksItsCommitsToFit(t *testing.T) {
 	r := plainRig(t, store)
 	fill(t, r.Queue, 200, func(int) Job[string] { return jobOf("a", "") })
 	store.most = 20
-	n, err := r.CancelAll(t.Context(), "a")
+	n, err := r.CancelAccount(t.Context(), "a")
 	require.NoError(t, err)
 	assert.Equal(t, 200, n)
 	audit(t, r.Queue)

@@ -67,7 +67,7 @@ func TestOperatorsCanEmptyAFullDisk(t *testing.T) {
 		}
 	}
 	require.NoError(t, r.Pause("0"))
-	canceled, err := r.CancelAll(t.Context(), "1")
+	canceled, err := r.CancelAccount(t.Context(), "1")
 	require.NoError(t, err)
 	assert.Equal(t, []int{accepted / 2, accepted - accepted/2}, []int{canceled, r.handTo("peer", plainRig(t, nil))})
 	audit(t, r.Queue)

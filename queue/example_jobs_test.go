@@ -39,7 +39,7 @@ func ExampleQueue_Jobs() {
 		check(err)
 		fmt.Println(job.Key, job.State, job.Paused)
 	}
-	canceled, err := shipments.CancelAll(ctx, "shop-7")
+	canceled, err := shipments.CancelAccount(ctx, "shop-7")
 	check(err)
 	check(shipments.Resume("shop-7"))
 

@@ -25,7 +25,7 @@ import (
 // ones become dead letters. send rules that out by returning an error that matches
 // [ErrNotImported].
 //
-// While HandOver works, whatever would change the queue fails with [ErrLeaving]. After it
+// While HandOver works, whatever would change the queue fails with [ErrHandingOver]. After it
 // has succeeded that goes on, so that no job lands on the disk, until Run is called again.
 func (q *Queue[T]) HandOver(ctx context.Context, peer string, send func(ctx context.Context, stream io.Reader) error) (int, error) {
 	if peer == "" || send == nil {
@@ -80,7 +80,7 @@ func (b *backlog) checkStaying() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.leaving {
-		return ErrLeaving
+		return ErrHandingOver
 	}
 	return nil
 }

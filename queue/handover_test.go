@@ -453,7 +453,7 @@ func TestSourceKeepsItsJobsUnlessSendTookThemAll(t *testing.T) {
 	r.add(jobOf("", "job"))
 	for want, send := range map[string]sender{
 		"before it had read the whole stream": func(context.Context, io.Reader) error { return nil },
-		ErrLeaving.Error():                    r.importing,
+		ErrHandingOver.Error():                r.importing,
 		"http://peer/jobs": func(context.Context, io.Reader) error {
 			return errors.New(`Post "http://peer/jobs?token=secret": refused`)
 		},
@@ -496,7 +496,7 @@ func TestLeavingQueueStandsStill(t *testing.T) {
 			for _, err := range []error{
 				enqueueing, trying, a.Cancel(id), a.Requeue(dead), a.Delete(dead), a.Pause(""), a.importing(t.Context(), bytes.NewReader(stream)),
 			} {
-				assert.ErrorIs(t, err, ErrLeaving)
+				assert.ErrorIs(t, err, ErrHandingOver)
 			}
 		}
 		n, err := a.HandOver(t.Context(), "b", func(ctx context.Context, stream io.Reader) error {

@@ -79,7 +79,7 @@ func (b *backlog) checkIndex() error {
 	case s.Upgrade != nil:
 		return errors.New("its upgrade from format 1 is not complete; mend the cause that New logged, and open it again")
 	case s.Forgetting:
-		return ErrLeaving
+		return ErrHandingOver
 	}
 	return nil
 }

@@ -71,7 +71,7 @@ func TestBadAccountNamesAreRefused(t *testing.T) {
 	r := plainRig(t, nil)
 	for _, account := range []string{"a\xff", strings.Repeat("a", maxNameLen+1)} {
 		_, counting := r.Account(account)
-		_, canceling := r.CancelAll(t.Context(), account)
+		_, canceling := r.CancelAccount(t.Context(), account)
 		_, deleting := r.DeleteAll(t.Context(), DeadFilter{Account: &account})
 		var listing error
 		for _, listing = range r.Jobs(account) {
@@ -182,7 +182,7 @@ func TestOneAccountCostsInProportionToItsJobs(t *testing.T) {
 		counts, err := r.Account("one")
 		assert.Equal(t, own, counts.Ready+counts.Delayed)
 		counting = visits()
-		n, err2 := r.CancelAll(t.Context(), "one")
+		n, err2 := r.CancelAccount(t.Context(), "one")
 		require.NoError(t, errors.Join(err, err2))
 		assert.Equal(t, own, n)
 		canceling = visits()
@@ -206,7 +206,7 @@ func TestBulkWorkLetsEnqueueAndRunGoOn(t *testing.T) {
 		store.writeTime.Store(int64(10 * time.Millisecond))
 		var canceling sync.WaitGroup
 		canceling.Go(func() {
-			n, err := r.CancelAll(t.Context(), "big")
+			n, err := r.CancelAccount(t.Context(), "big")
 			assert.NoError(t, err)
 			assert.Equal(t, 10*smallBatch, n)
 		})

@@ -73,7 +73,7 @@ func TestSeededOperators(t *testing.T) {
 							account := name()
 							_, _ = r.RequeueAll(t.Context(), DeadFilter{Account: &account})
 						case 4:
-							n, _ := r.CancelAll(t.Context(), "c")
+							n, _ := r.CancelAccount(t.Context(), "c")
 							locked(func() { canceledInBulk += n })
 						case 5, 6:
 							if len(own) > 0 && r.Cancel(own[len(own)-1]) == nil {

@@ -108,7 +108,7 @@ func (b *backlog) readPauses() error {
 // their lanes wait here, where they take no room in the schedule.
 type stop struct {
 	paused  bool
-	cancels int             // the calls of CancelAll under way
+	cancels int             // the calls of CancelAccount under way
 	lanes   map[lane]string // the first position of each
 }
 

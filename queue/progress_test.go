@@ -39,7 +39,7 @@ func TestProgressOfABacklogThatWasStoredEarlier(t *testing.T) {
 		defer stop()
 		go func() { assert.NoError(t, q.Run(ctx)) }()
 		add(300) // beside the census
-		_, err = q.CancelAll(ctx, "3")
+		_, err = q.CancelAccount(ctx, "3")
 		require.NoError(t, err)
 		time.Sleep(20*time.Second + time.Millisecond)
 		synctest.Wait()

@@ -13,14 +13,14 @@ import (
 
 // Errors to test for with errors.Is.
 var (
-	ErrFull        = errors.New("the queue is full")        // MaxJobs or MaxBytes is reached
+	ErrFull        = errors.New("the queue is full")        // MaxJobs, MaxBytes or the bound on paused accounts is reached
 	ErrTooLarge    = errors.New("the payload is too large") // it exceeds MaxPayload
 	ErrDeadLetter  = errors.New("the job became a dead letter")
 	ErrNotFound    = errors.New("no such job or dead letter")
-	ErrRunning     = errors.New("the job is running")                      // so it cannot be canceled
-	ErrLeaving     = errors.New("the queue is leaving its jobs to a peer") // see [Queue.HandOver]
-	ErrBadStream   = errors.New("the stream is not a whole hand-over")     // it is empty, cut, damaged or something else
-	ErrNotImported = errors.New("nothing was imported")                    // see [Queue.Import]
+	ErrRunning     = errors.New("the job is running")                  // so it cannot be canceled
+	ErrHandingOver = errors.New("the queue is handing its jobs over")  // see [Queue.HandOver]
+	ErrBadStream   = errors.New("the stream is not a whole hand-over") // it is empty, cut, damaged or something else
+	ErrNotImported = errors.New("nothing was imported")                // see [Queue.Import]
 )
 
 // A Queue holds jobs with payloads of type T. It is safe for concurrent use. It

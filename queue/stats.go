@@ -23,7 +23,7 @@ type Stats struct {
 	// OldestAge is the longest that a ready job has been due, paused accounts aside.
 	OldestAge time.Duration
 	// PausedAccounts counts the accounts that [Queue.Pause] has stopped.
-	PausedAccounts int
+	PausedAccounts int `json:",omitzero"`
 	// Failing says that the latest write to the Store failed, or that
 	// [Queue.Run] cannot read a job from it.
 	Failing bool
@@ -40,10 +40,10 @@ type Stats struct {
 	// or a shutdown put back.
 	Postponed uint64
 	// Canceled counts the waiting jobs that were canceled.
-	Canceled uint64
+	Canceled uint64 `json:",omitzero"`
 	// Imported counts the jobs and dead letters that came from peers, which are not
 	// among the Enqueued, and HandedOver those that went to peers.
-	Imported, HandedOver uint64
+	Imported, HandedOver uint64 `json:",omitzero"`
 }
 
 // CauseCount counts the dead letters that have one [Cause].

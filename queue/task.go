@@ -127,8 +127,8 @@ func (d *dispatcher) chargeTurn(t *task) {
 	d.mu.Lock()
 	furthest := turns.furthest
 	d.mu.Unlock()
-	cost := d.guard.TurnCost(call)
-	repriced := furthest.cost > 0 && d.guard.TurnCost(furthest.call) < furthest.cost/2
+	cost := d.guard.TurnCost(call).Seconds()
+	repriced := furthest.cost > 0 && d.guard.TurnCost(furthest.call).Seconds() < furthest.cost/2
 
 	d.mu.Lock()
 	defer d.mu.Unlock()

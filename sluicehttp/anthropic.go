@@ -31,7 +31,7 @@ func Anthropic() Provider {
 		estimate: func(p prompt) sluice.Units {
 			return sluice.Units{InputTokens: p.inputTokens, OutputTokens: outputs.estimate(p)}
 		},
-		watch: func(r *Reply, u *Usage) {
+		watch: func(r *Reply, u *UsageReport) {
 			p := r.Request.prompt()
 			sort := outputs.sortOf(p)
 			watchAnthropic(u, p.maxTokens, func(output int) { outputs.add(sort, output) })
@@ -46,7 +46,7 @@ type anthropicUsage struct {
 }
 
 // watchAnthropic tells finished the length of the output, once that is final.
-func watchAnthropic(u *Usage, maxTokens int, finished func(output int)) {
+func watchAnthropic(u *UsageReport, maxTokens int, finished func(output int)) {
 	type object struct {
 		Message struct{ Usage anthropicUsage } // of message_start, whose output has only begun
 		Usage   anthropicUsage                 // of a whole message, or of message_delta

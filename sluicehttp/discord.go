@@ -80,7 +80,7 @@ type discordBuckets struct {
 	alias *lru.Cache[string, string] // that template, by any other with the same bucket
 }
 
-func (b discordBuckets) learn(r *Reply, u *Usage) {
+func (b discordBuckets) learn(r *Reply, u *UsageReport) {
 	bucket := ratehint.First(r.Header, "X-Ratelimit-Bucket")
 	if bucket == "" || len(bucket) > 64 || r.Request.guessed == "" {
 		return

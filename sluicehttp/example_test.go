@@ -137,7 +137,7 @@ func ExampleWatch() {
 			call.Units.Points = 100 // the most that a query can cost
 			return call
 		},
-		Usage: func(r *sluicehttp.Reply, u *sluicehttp.Usage) {
+		Usage: func(r *sluicehttp.Reply, u *sluicehttp.UsageReport) {
 			if left, err := strconv.Atoi(r.Header.Get("Acme-Points-Left")); err == nil {
 				u.Observe(sluice.Allowance{Unit: sluice.Points, Quota: 5000, Remaining: left, Refill: 50})
 			}

@@ -78,7 +78,7 @@ func (g github) amend(v sluice.Verdict, r *Reply) sluice.Verdict {
 	return unlessPartlyDone(v, r)
 }
 
-func (g github) usage(r *Reply, u *Usage) {
+func (g github) usage(r *Reply, u *UsageReport) {
 	// Points are for asking, so a request that is turned down for its content pays too.
 	if r.StatusCode != http.StatusTooManyRequests && r.StatusCode != http.StatusForbidden {
 		u.Correct(u.Call.Units)

@@ -16,7 +16,7 @@ func (x *exchange) hedgeable() bool {
 	r := x.request
 	// Such a POST is idempotent only if Config.Call or a profile says so.
 	reads := r.safe() || r.Method == http.MethodPost && !r.idempotent()
-	return x.transport.guard.Hedges(x.call) && reads && x.attempted == nil && r.Trailer == nil && r.Header.Get("Upgrade") == ""
+	return x.transport.guard.MayHedge(x.call) && reads && x.attempted == nil && r.Trailer == nil && r.Header.Get("Upgrade") == ""
 }
 
 // doHedged is do for attempts that may overlap, and outlive it.

@@ -94,8 +94,8 @@ func TestNoSlotIsLost(t *testing.T) {
 		"retried, a stream":   {first: says(http.StatusBadGateway, "down", eventType), act: func(r *rig) { r.get("/") }},
 		"no answer":           {first: reply{err: io.ErrUnexpectedEOF}, act: func(r *rig) { r.get("/") }},
 		"a panic in Classify": {act: panics, config: sluicehttp.Config{Provider: sluicehttp.Provider{Classify: func(*sluicehttp.Reply) (sluice.Verdict, bool) { panic("no") }}}},
-		"a panic in Usage":    {act: panics, config: sluicehttp.Config{Provider: sluicehttp.Provider{Usage: func(*sluicehttp.Reply, *sluicehttp.Usage) { panic("no") }}}},
-		"a panic in what it found": {act: panics, first: says(http.StatusOK, `{"n":1}`), config: sluicehttp.Config{Provider: sluicehttp.Provider{Usage: func(_ *sluicehttp.Reply, u *sluicehttp.Usage) {
+		"a panic in Usage":    {act: panics, config: sluicehttp.Config{Provider: sluicehttp.Provider{Usage: func(*sluicehttp.Reply, *sluicehttp.UsageReport) { panic("no") }}}},
+		"a panic in what it found": {act: panics, first: says(http.StatusOK, `{"n":1}`), config: sluicehttp.Config{Provider: sluicehttp.Provider{Usage: func(_ *sluicehttp.Reply, u *sluicehttp.UsageReport) {
 			sluicehttp.Watch(u, func(struct{}) { panic("no") }, "n")
 		}}}},
 		"kept unread": {act: func(r *rig) {

@@ -19,7 +19,7 @@ type modelAPI struct {
 	budgets  map[sluice.Unit][]string // those of tokens
 	estimate func(prompt) sluice.Units
 	// watch is called for a successful reply to a request that had an estimate.
-	watch func(*Reply, *Usage)
+	watch func(*Reply, *UsageReport)
 }
 
 func (api modelAPI) provider() Provider {
@@ -149,7 +149,7 @@ func (api modelAPI) requestsLeft(r *Reply) (sluice.Allowance, bool) {
 	return bucketAllowance(b.size, b.left, b.refill()), true
 }
 
-func (api modelAPI) usage(r *Reply, u *Usage) {
+func (api modelAPI) usage(r *Reply, u *UsageReport) {
 	for unit := range api.budgets {
 		if b := api.tightest(r, unit); b.counted {
 			refill := float64(b.size) / time.Minute.Seconds() // all that a full bucket tells
@@ -181,7 +181,7 @@ type errorEvent struct {
 	Code, Message text
 }
 
-func (e errorEvent) report(u *Usage, d dialect) {
+func (e errorEvent) report(u *UsageReport, d dialect) {
 	if inner := cmp.Or(e.Error, e.Response.Error); inner != nil {
 		u.Fail(d.classifyCode(inner.errorCode()))
 	} else if e.Message != "" {

@@ -37,7 +37,7 @@ type openAIUsage struct {
 	Output     *number `json:"output_tokens"`
 }
 
-func watchOpenAI(_ *Reply, u *Usage) {
+func watchOpenAI(_ *Reply, u *UsageReport) {
 	type object struct {
 		Usage    openAIUsage
 		Response struct{ Usage openAIUsage }

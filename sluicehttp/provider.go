@@ -31,7 +31,7 @@ type Provider struct {
 	// Usage finds the tokens or points that an attempt really cost, and what is left of
 	// their budgets. It is given every reply, after Classify. It may read the headers at
 	// once, and [Watch] the body. By default the estimate stands.
-	Usage func(*Reply, *Usage)
+	Usage func(*Reply, *UsageReport)
 
 	// Volatile names the parameters and headers that change from one request to
 	// the next and leave the reply the same. They stay out of cache keys, so none

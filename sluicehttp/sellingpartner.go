@@ -32,7 +32,7 @@ func AmazonSellingPartner() Provider {
 		}
 		return v, failed
 	}
-	p.Usage = func(r *Reply, u *Usage) {
+	p.Usage = func(r *Reply, u *UsageReport) {
 		if r.StatusCode == http.StatusTooManyRequests {
 			// A little under the rate, or the bucket would stay so low that any jitter drew another throttle.
 			u.Observe(sluice.Allowance{Quota: 1, Refill: 0.97 * rates.of(r)})

@@ -40,7 +40,7 @@ func Shopify() Provider {
 		return call
 	})
 	p.Allowance = shopifyAllowance
-	p.Usage = func(r *Reply, u *Usage) {
+	p.Usage = func(r *Reply, u *UsageReport) {
 		if !shopifyGraphQL(r.Request) {
 			return
 		}
@@ -82,7 +82,7 @@ type shopifyCost struct {
 }
 
 // report is given the age of the reply, during which the bucket has refilled.
-func (c shopifyCost) report(u *Usage, age time.Duration) {
+func (c shopifyCost) report(u *UsageReport, age time.Duration) {
 	status := c.ThrottleStatus
 	size, left := min(max(status.MaximumAvailable, 0), math.MaxInt32), status.CurrentlyAvailable+status.RestoreRate*number(age.Seconds())
 	u.Observe(sluice.Allowance{Unit: sluice.Points, Quota: int(size), Remaining: int(min(max(left, 0), size)), Refill: float64(status.RestoreRate)})

@@ -12,9 +12,9 @@ import (
 	"github.com/sluice/sluice/sluicehttp/internal/skim"
 )
 
-// A Usage is how [Provider.Usage] tells the guard what one attempt cost. Use it from that
+// A UsageReport is how [Provider.Usage] tells the guard what one attempt cost. Use it from that
 // function, and from those that it gives to [Watch].
-type Usage struct {
+type UsageReport struct {
 	// Call is that of the attempt. Its Units is the estimate that was charged.
 	Call sluice.Call
 
@@ -29,10 +29,10 @@ type Usage struct {
 }
 
 // Correct replaces the estimate, as [sluice.Correct] does.
-func (u *Usage) Correct(actual sluice.Units) { u.permit.Correct(actual) }
+func (u *UsageReport) Correct(actual sluice.Units) { u.permit.Correct(actual) }
 
 // Observe passes on what is left of a budget, as [sluice.Guard.Observe] does.
-func (u *Usage) Observe(a sluice.Allowance) {
+func (u *UsageReport) Observe(a sluice.Allowance) {
 	call := u.Call
 	if u.answered { // the guard no longer sets the estimate against the budget
 		call.Units = sluice.Units{}
@@ -41,7 +41,7 @@ func (u *Usage) Observe(a sluice.Allowance) {
 }
 
 // passTo gives the pause or budget of a reply to the endpoint that it turns out to speak for.
-func (u *Usage) passTo(endpoint string, r *Reply) {
+func (u *UsageReport) passTo(endpoint string, r *Reply) {
 	call, v := sluice.Call{Endpoint: endpoint, Account: u.Call.Account}, u.verdict
 	if v.Isolated = false; v.Class == sluice.ClassThrottled && v.Scope == sluice.ScopeCall {
 		u.guard.Hold(u.ctx, call).Release(sluice.Mark(failureOf(r.StatusCode, r.Header), v))
@@ -54,14 +54,14 @@ var errInBody = errors.New("the provider reported an error within its reply")
 
 // Fail says that a reply which began well holds an error. It counts for pauses and
 // breakers, once. The request is not sent again, since its caller has the reply.
-func (u *Usage) Fail(v sluice.Verdict) {
+func (u *UsageReport) Fail(v sluice.Verdict) {
 	if !u.failed.Swap(true) {
 		// By a permit of its own, since the slot is taken until the body ends.
 		u.guard.Hold(u.ctx, u.Call).Release(sluice.Mark(errInBody, v))
 	}
 }
 
-func (u *Usage) release(cut bool) {
+func (u *UsageReport) release(cut bool) {
 	if cut || u.failed.Load() {
 		u.permit.Release(context.Canceled) // which says nothing more of the provider
 	} else {
@@ -77,7 +77,7 @@ func (u *Usage) release(cut bool) {
 // in which any of the paths is there and not null, those are decoded into a T, and found
 // runs before the caller's Read returns. A member over 16 KiB is left out, and an object
 // that is cut short or does not fit T is passed over.
-func Watch[T any](u *Usage, found func(T), paths ...string) {
+func Watch[T any](u *UsageReport, found func(T), paths ...string) {
 	objects := skim.New(func(pruned []byte) {
 		var value T
 		if json.Unmarshal(pruned, &value) == nil {
@@ -92,7 +92,7 @@ func Watch[T any](u *Usage, found func(T), paths ...string) {
 }
 
 // watching returns where to copy the body for the watchers, and what to call afterwards.
-func (u *Usage) watching(h http.Header) (_ io.Writer, done func()) {
+func (u *UsageReport) watching(h http.Header) (_ io.Writer, done func()) {
 	all := io.MultiWriter(u.watchers...)
 	switch encoding := encodingOf(h); {
 	case len(u.watchers) == 0, encoding == unreadable:
@@ -114,7 +114,7 @@ func (x *exchange) follow(ctx context.Context, a *answer, reply *Reply) {
 		permit.Release(context.Canceled)
 		return
 	}
-	u := &Usage{Call: x.call, guard: g, ctx: ctx, permit: permit, verdict: a.verdict, events: mediaType(a.Header) == eventStream}
+	u := &UsageReport{Call: x.call, guard: g, ctx: ctx, permit: permit, verdict: a.verdict, events: mediaType(a.Header) == eventStream}
 	u.failed.Store(a.failed)
 	held := false
 	defer func() { // also after a panic in a hook

@@ -10,26 +10,26 @@ import (
 
 // A pressureReport is a [sluice.Pressure].
 type pressureReport struct {
-	WaitingBy      byPriority[int]    `json:"waiting_by_priority"`
-	Held           seconds            `json:"held_seconds"`
-	Streak         seconds            `json:"streak_seconds"`
-	Refusals       uint64             `json:"refusals"`
-	RecentRefusals byPriority[uint64] `json:"recent_refusals"`
-	Spenders       []partReport       `json:"spenders,omitempty"`
-	Waiters        []partReport       `json:"waiters,omitempty"`
-	Refused        []partReport       `json:"refused,omitempty"`
+	WaitingBy      perPriority[int]    `json:"waiting_by_priority"`
+	Held           seconds             `json:"held_seconds"`
+	Streak         seconds             `json:"streak_seconds"`
+	Refusals       uint64              `json:"refusals"`
+	RecentRefusals perPriority[uint64] `json:"recent_refusals_by_priority"`
+	Spenders       []partReport        `json:"spenders,omitempty"`
+	Waiters        []partReport        `json:"waiters,omitempty"`
+	Refused        []partReport        `json:"refused,omitempty"`
 
 	facts sluice.Pressure
 }
 
-type byPriority[N int | uint64] struct {
+type perPriority[N int | uint64] struct {
 	Background N `json:"background"`
 	Normal     N `json:"normal"`
 	Critical   N `json:"critical"`
 }
 
 // Total sums the counts.
-func (b byPriority[N]) Total() N { return b.Background + b.Normal + b.Critical }
+func (b perPriority[N]) Total() N { return b.Background + b.Normal + b.Critical }
 
 // A partReport is the fraction of some total that one endpoint or account has.
 type partReport struct {
@@ -40,8 +40,8 @@ type partReport struct {
 
 func newPressureReport(p sluice.Pressure) pressureReport {
 	return pressureReport{
-		WaitingBy: byPriority[int](p.Waiting), Held: inSeconds(p.Held), Streak: inSeconds(p.Streak),
-		Refusals: p.Refusals.Total(), RecentRefusals: byPriority[uint64](p.RecentRefusals),
+		WaitingBy: perPriority[int](p.Waiting), Held: inSeconds(p.Held), Streak: inSeconds(p.Streak),
+		Refusals: p.Refusals.Total(), RecentRefusals: perPriority[uint64](p.RecentRefusals),
 		Spenders: parts(p.Spenders), Waiters: parts(p.Waiters), Refused: parts(p.Refused), facts: p,
 	}
 }

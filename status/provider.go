@@ -50,7 +50,7 @@ func (r *report) outageFindings() []finding {
 		f.concern(open)
 		return []finding{f}
 	case paused != nil:
-		f.Problem = "The provider is failing, and has asked for a pause for " + firstOf(paused) + r.bound("outage").signs()
+		f.Problem = "The provider is failing, and has asked for a pause for " + firstOf(paused) + r.bound("Outage").signs()
 		f.concern(paused)
 		return []finding{f}
 	case inARow, failed.Total >= failingRun && part >= 0.5:

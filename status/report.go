@@ -20,32 +20,32 @@ type report struct {
 	// Warnings are about the set-up, and hold up no call.
 	Warnings []warning `json:"warnings,omitempty"`
 
-	Calls           uint64          `json:"calls"`
-	Admitted        uint64          `json:"admitted"`
-	RecentAdmitted  uint64          `json:"recent_admitted"`
-	Retries         uint64          `json:"retries"`
-	Throttles       uint64          `json:"throttles"`
-	RecentThrottles uint64          `json:"recent_throttles"`
-	Failures        uint64          `json:"failures"`
-	RecentFailures  uint64          `json:"recent_failures"`
-	MeanWait        seconds         `json:"mean_wait_seconds"`
-	InFlight        int             `json:"in_flight"`
-	InFlightLimit   int             `json:"in_flight_limit,omitempty"`
-	Waiting         byPriority[int] `json:"waiting"`
-	Degraded        bool            `json:"degraded"`
-	StoreFailing    bool            `json:"store_failing"`
-	Fleet           fleetReport     `json:"fleet"`
-	Limits          []limitReport   `json:"limits,omitempty"`
-	Bounds          []boundReport   `json:"bounds,omitempty"`
-	Endpoints       []usageReport   `json:"endpoints,omitempty"`
-	Accounts        []usageReport   `json:"accounts,omitempty"`
-	Errors          []errorReport   `json:"errors,omitempty"`
-	Pauses          []pauseReport   `json:"pauses,omitempty"`
-	Paused          []pausedReport  `json:"paused,omitempty"`
-	Breakers        []breakerReport `json:"breakers,omitempty"`
-	Keys            []keyReport     `json:"keys,omitempty"`
-	Caches          []cacheReport   `json:"caches,omitempty"`
-	Queues          []queueReport   `json:"queues,omitempty"`
+	Calls           uint64           `json:"calls"`
+	Admitted        uint64           `json:"admitted"`
+	RecentAdmitted  uint64           `json:"recent_admitted"`
+	Retries         uint64           `json:"retries"`
+	Throttles       uint64           `json:"throttles"`
+	RecentThrottles uint64           `json:"recent_throttles"`
+	Failures        uint64           `json:"failures"`
+	RecentFailures  uint64           `json:"recent_failures"`
+	MeanWait        seconds          `json:"mean_wait_seconds"`
+	InFlight        int              `json:"in_flight"`
+	InFlightLimit   int              `json:"in_flight_limit,omitempty"`
+	Waiting         perPriority[int] `json:"waiting"`
+	Degraded        bool             `json:"degraded"`
+	StoreFailing    bool             `json:"store_failing"`
+	Fleet           fleetReport      `json:"fleet"`
+	Limits          []limitReport    `json:"limits,omitempty"`
+	Bounds          []boundReport    `json:"bounds,omitempty"`
+	Endpoints       []usageReport    `json:"endpoints,omitempty"`
+	Accounts        []usageReport    `json:"accounts,omitempty"`
+	Errors          []errorReport    `json:"errors,omitempty"`
+	Pauses          []pauseReport    `json:"pauses,omitempty"`
+	Paused          []pausedReport   `json:"paused_targets,omitempty"`
+	Breakers        []breakerReport  `json:"breakers,omitempty"`
+	Keys            []keyReport      `json:"keys,omitempty"`
+	Caches          []cacheReport    `json:"caches,omitempty"`
+	Queues          []queueReport    `json:"queues,omitempty"`
 
 	facts sluice.RecentStats
 	span  time.Duration // what rates are taken over
@@ -144,7 +144,7 @@ func newReport(now sluice.Stats, at time.Time) report {
 		Admitted: now.Admitted, RecentAdmitted: recent.Admitted, Throttles: now.Throttles, RecentThrottles: recent.Throttles,
 		Failures: now.Failures, RecentFailures: recent.Failed.Total,
 		MeanWait: inSeconds(now.Waited) / seconds(max(now.Waits, 1)),
-		Waiting:  byPriority[int]{now.Waiting[sluice.Background], now.Waiting[sluice.Normal], now.Waiting[sluice.Critical]},
+		Waiting:  perPriority[int]{now.Waiting[sluice.Background], now.Waiting[sluice.Normal], now.Waiting[sluice.Critical]},
 		Fleet:    fleetReport(now.Fleet), Degraded: now.Degraded, StoreFailing: now.StoreFailing,
 		facts: recent, span: max(recent.Span, shortestSpan),
 	}
@@ -155,7 +155,7 @@ func newReport(now sluice.Stats, at time.Time) report {
 	for _, b := range now.Bounds {
 		r.Bounds = append(r.Bounds, boundReport{b.Name, b.Pressure.Waiting.Total(), inSeconds(b.Waited), newPressureReport(b.Pressure)})
 	}
-	for _, p := range now.Paused {
+	for _, p := range now.PausedTargets {
 		if p.Left == sluice.Forever {
 			p.Left = 0
 		}
@@ -183,10 +183,10 @@ func newReport(now sluice.Stats, at time.Time) report {
 	for _, k := range now.Keys {
 		r.Keys = append(r.Keys, keyReport(k))
 	}
-	for i, c := range now.Caches {
+	for _, c := range now.Caches {
 		r.Caches = append(r.Caches, cacheReport{
 			Name: c.Name, Entries: c.Entries, Hits: c.Hits, Misses: c.Misses, Stale: c.Stale, Fallbacks: c.Fallbacks,
-			Loads: c.Loads, RecentLoads: recent.Loads[i].Units, LoadedKeys: c.LoadedKeys,
+			Loads: c.Loads, RecentLoads: c.RecentLoads, LoadedKeys: c.LoadedKeys,
 			Saved: c.Saved, MaxBatch: c.MaxBatch, Warm: c.Warm, Slip: inSeconds(c.Slip),
 		})
 	}

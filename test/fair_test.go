@@ -193,7 +193,7 @@ func TestTurnCostFollowsTheScarcestSharedLimit(t *testing.T) {
 		{Quota: 1, Per: time.Minute, Endpoints: []string{"slow"}}, {Quota: 1, Per: time.Second, By: sluice.ByAccount},
 	}
 	assert.Zero(t, newGuard(t, sluice.Config{Limits: limits}).TurnCost(sluice.Call{}))
-	assert.InDelta(t, 0.003, newGuard(t, sluice.Config{Fair: true}).TurnCost(sluice.Call{Cost: 3}), 1e-9)
+	assert.InDelta(t, 0.003, newGuard(t, sluice.Config{Fair: true}).TurnCost(sluice.Call{Cost: 3}).Seconds(), 1e-9)
 
 	g := newGuard(t, sluice.Config{Limits: limits, Fair: true})
 	require.NoError(t, g.SetAccount("big", sluice.Account{Weight: 4}))
@@ -201,6 +201,6 @@ func TestTurnCostFollowsTheScarcestSharedLimit(t *testing.T) {
 		{}: 0.01, {Endpoint: "slow"}: 0.01, {Cost: 2, Units: sluice.Units{InputTokens: 5}}: 0.02,
 		{Units: sluice.Units{InputTokens: 300, OutputTokens: 200}}: 0.5, {Account: "big"}: 0.0025,
 	} {
-		assert.InDelta(t, want, g.TurnCost(call), 1e-9, "%+v", call)
+		assert.InDelta(t, want, g.TurnCost(call).Seconds(), 1e-9, "%+v", call)
 	}
 }

@@ -31,10 +31,10 @@ func TestAPauseCoversItsTargetAlone(t *testing.T) {
 				assert.Equal(t, &sluice.Error{Reason: sluice.ReasonPaused, Scope: scope, RetryAfter: time.Hour}, sluice.Refusal(err))
 				assert.ErrorIs(t, g.Wait(t.Context(), call), sluice.ErrPaused)
 			}
-			assert.Equal(t, []sluice.PausedTarget{{Target: target, Left: time.Hour}}, g.Stats().Paused)
+			assert.Equal(t, []sluice.PausedTarget{{Target: target, Left: time.Hour}}, g.Stats().PausedTargets)
 			time.Sleep(time.Hour)
 			assert.NoError(t, do(t.Context(), g, calls[0], succeed))
-			assert.Empty(t, g.Stats().Paused)
+			assert.Empty(t, g.Stats().PausedTargets)
 		})
 	}
 }
@@ -49,7 +49,7 @@ func TestAPauseRefusesTheWaitersAndLastsUntilResume(t *testing.T) {
 
 		time.Sleep(1000 * time.Hour)
 		assert.Zero(t, errorOf(t, do(t.Context(), g, sluice.Call{Account: "shop"}, succeed)).RetryAfter)
-		assert.Equal(t, sluice.Forever, g.Stats().Paused[0].Left)
+		assert.Equal(t, sluice.Forever, g.Stats().PausedTargets[0].Left)
 		assert.False(t, g.Resume(sluice.Target{Account: "shop", Endpoint: "0"}))
 		assert.True(t, g.Resume(shop))
 		assert.NoError(t, do(t.Context(), g, sluice.Call{Account: "shop"}, succeed))

@@ -26,9 +26,9 @@ func TestPressureSaysWhoSpendsWaitsAndIsRefused(t *testing.T) {
 		const waited = (1000 + 2000 + 3*2500) * time.Millisecond
 		micros := uint64(waited.Microseconds())
 		assert.Equal(t, sluice.Pressure{
-			Waiting: sluice.ByPriority[int]{Background: 3}, RecentWait: sluice.ByPriority[time.Duration]{Background: waited},
+			Waiting: sluice.PerPriority[int]{Background: 3}, RecentWait: sluice.PerPriority[time.Duration]{Background: waited},
 			Held: 2500 * time.Millisecond, Streak: 2500 * time.Millisecond,
-			Refusals: sluice.ByPriority[uint64]{Critical: 1}, RecentRefusals: sluice.ByPriority[uint64]{Critical: 1},
+			Refusals: sluice.PerPriority[uint64]{Critical: 1}, RecentRefusals: sluice.PerPriority[uint64]{Critical: 1},
 			Spenders: sluice.Breakdown{Total: 3, Endpoints: []sluice.Usage{{Name: "sync", Units: 2}, {Name: "items", Units: 1}}, Accounts: []sluice.Usage{{Units: 2}, {Name: "a", Units: 1}}},
 			Waiters:  sluice.Breakdown{Total: micros, Endpoints: []sluice.Usage{{Name: "sync", Units: micros}}, Accounts: []sluice.Usage{{Units: micros}}},
 			Refused:  sluice.Breakdown{Total: 1, Endpoints: []sluice.Usage{{Name: "orders", Units: 1}}, Accounts: []sluice.Usage{{Name: "b", Units: 1}}},
@@ -37,7 +37,7 @@ func TestPressureSaysWhoSpendsWaitsAndIsRefused(t *testing.T) {
 
 		passTime(15 * time.Second)
 		s := g.Stats()
-		assert.Equal(t, sluice.Pressure{Refusals: sluice.ByPriority[uint64]{Critical: 1}}, s.Limits[0].Pressure)
+		assert.Equal(t, sluice.Pressure{Refusals: sluice.PerPriority[uint64]{Critical: 1}}, s.Limits[0].Pressure)
 		assert.Equal(t, sluice.RecentStats{Span: 11500 * time.Millisecond}, s.Recent)
 	})
 }
@@ -80,12 +80,12 @@ func TestTheFullestAccountsOfADay(t *testing.T) {
 		}
 		spend("big", 95)
 		l := g.Stats().Limits[0]
-		assert.Equal(t, sluice.ScopeUse{Account: "big", Used: 995, Share: 1000, Reset: 24 * time.Hour}, l.Fullest[0])
+		assert.Equal(t, sluice.ScopeUsage{Account: "big", Used: 995, Share: 1000, Reset: 24 * time.Hour}, l.Fullest[0])
 		assert.Equal(t, []int{8, 100}, []int{len(l.Fullest), l.Fullest[1].Used})
 		assert.Equal(t, []bool{true, false}, []bool{l.RestartRisk, l.FleetRisk})
 
 		passTime(25 * time.Hour)
 		spend("early", 1)
-		assert.Equal(t, []sluice.ScopeUse{{Account: "early", Used: 1, Share: 1000, Reset: 23 * time.Hour}}, g.Stats().Limits[0].Fullest)
+		assert.Equal(t, []sluice.ScopeUsage{{Account: "early", Used: 1, Share: 1000, Reset: 23 * time.Hour}}, g.Stats().Limits[0].Fullest)
 	})
 }

@@ -23,7 +23,7 @@ func UnaryClientInterceptor(g *sluice.Guard, cfg Config) grpc.UnaryClientInterce
 	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		call := cfg.describe(ctx, req, outbound(method))
 		u := unary{call: call, method: method, req: req, reply: reply, cc: cc, invoke: invoke, opts: opts}
-		if g.Hedges(call) && u.hedgeable() {
+		if g.MayHedge(call) && u.hedgeable() {
 			return withStatus(ctx, u.doHedged(ctx, g))
 		}
 		_, err := sluice.Do(ctx, g, call, func(attempt context.Context) (struct{}, error) { return struct{}{}, u.send(ctx, attempt) })

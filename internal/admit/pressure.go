@@ -25,7 +25,7 @@ var (
 	boundBreaker = &culprit{name: "Breaker"}
 	boundPause   = &culprit{name: "Pause"}
 	boundStore   = &culprit{name: "Store"}
-	boundOutage  = &culprit{name: "outage"}
+	boundOutage  = &culprit{name: "Outage"}
 )
 
 // A pressure records who spends one limit or bound, and who is held up by it.

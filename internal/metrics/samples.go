@@ -76,7 +76,7 @@ func (s samples) addGuard(g sluice.Stats) {
 	s.add(map[*Metric]float64{
 		calls: float64(g.Calls), admitted: float64(g.Admitted), retries: float64(g.Retries), throttles: float64(g.Throttles),
 		waits: float64(g.Waits), waited: g.Waited.Seconds(), inFlight: float64(g.InFlight), degraded: oneIf(g.Degraded),
-		failures: float64(g.Failures), storeFailing: oneIf(g.StoreFailing), pausedTargets: float64(len(g.Paused)),
+		failures: float64(g.Failures), storeFailing: oneIf(g.StoreFailing), pausedTargets: float64(len(g.PausedTargets)),
 		timeouts: float64(g.Timeouts), hedges: float64(g.Hedges), hedgeWins: float64(g.HedgeWins),
 		fleetSize: float64(g.Fleet.Size), fleetDivisor: float64(g.Fleet.Divisor), fleetReady: oneIf(g.Fleet.Ready),
 		fleetWeakened: oneIf(g.Fleet.Weakened), fleetFailing: oneIf(g.Fleet.Failing), fleetDropped: float64(g.Fleet.Dropped),

@@ -11,7 +11,7 @@ import (
 )
 
 func TestLoansAndPressuresAreRead(t *testing.T) {
-	pressure := sluice.Pressure{Held: 5 * time.Second, Waiting: sluice.ByPriority[int]{Normal: 7}, Refusals: sluice.ByPriority[uint64]{Background: 8, Critical: 9}}
+	pressure := sluice.Pressure{Held: 5 * time.Second, Waiting: sluice.PerPriority[int]{Normal: 7}, Refusals: sluice.PerPriority[uint64]{Background: 8, Critical: 9}}
 	var got []string
 	for _, s := range Read[Queue](sluice.Stats{
 		Limits: []sluice.LimitStats{{Limit: sluice.Limit{Name: "app"}, Key: "k", Lent: 1, Borrowed: 2, Wasted: 3, Pressure: pressure}},
