@@ -293,17 +293,17 @@ func (c *Cache[K, V]) name() string  { return c.config.Name }
 func (c *Cache[K, V]) topic() string { return "cache/" + c.name() }
 func (c *Cache[K, V]) shares() bool  { return c.saver != nil || c.guard.Relay() != nil }
 
-func (c *Cache[K, V]) stats() (_ CacheStats, storeFailing bool) {
+func (c *Cache[K, V]) stats() (_ CacheStats, recentLoads uint64, storeFailing bool) {
 	entries, cost, hits := c.table.Stats()
 	loads, misses := c.loader.Counts(), c.misses.Load()
 	s := CacheStats{
 		Name: c.name(), Entries: int(entries), Cost: cost, Hits: hits, Misses: misses,
 		Stale: c.stale.Load(), Fallbacks: c.fallbacks.Load(), Rejected: c.rejected.Load(),
 		Loads: loads.Loads, LoadedKeys: loads.Keys, Refreshes: loads.Refreshes, Saved: max(hits+misses, loads.Loads) - loads.Loads,
-		MaxBatch: c.config.MaxBatch, Warm: loads.Warm, Slip: loads.Slip, RecentLoads: loads.RecentLoads,
+		MaxBatch: c.config.MaxBatch, Warm: loads.Warm, Slip: loads.Slip,
 	}
 	s.Restored, s.Dropped, storeFailing = c.saver.Counts()
-	return s, storeFailing
+	return s, loads.RecentLoads, storeFailing
 }
 
 // maxCaches bounds the open caches of one guard.
@@ -316,7 +316,7 @@ type attachedCache interface {
 	shares() bool
 	// start begins its background work. The guard calls it, so that its Close cannot come first.
 	start()
-	stats() (_ CacheStats, storeFailing bool)
+	stats() (_ CacheStats, recentLoads uint64, storeFailing bool)
 	Close() error
 }
 

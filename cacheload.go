@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -31,7 +30,12 @@ func (e KeyErrors[K]) Error() string {
 }
 
 // Unwrap returns the errors of all the keys.
-func (e KeyErrors[K]) Unwrap() []error { return slices.Collect(maps.Values(e)) }
+func (e KeyErrors[K]) Unwrap() (errs []error) {
+	for _, err := range e {
+		errs = append(errs, err)
+	}
+	return errs
+}
 
 // equalsItself is false for a key that holds a NaN, which no map could find again.
 func equalsItself[K comparable](key K) bool {

@@ -20,6 +20,8 @@ type RecentStats struct {
 	Failed, Throttled Breakdown
 	// Silence is zero unless some endpoint has one. Of several, it has the most calls.
 	Silence Silence
+	// Loads has the loads of each of [Stats.Caches], in their order.
+	Loads []Usage
 }
 
 // A Silence is an endpoint whose calls have had no reply for far longer than usual, or

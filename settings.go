@@ -64,11 +64,11 @@ func (g *Guard) update(s Settings) (changes string, _ error) {
 	var bad check.Fields
 	s.complete(&bad, "", g.config.Partition.Discover != nil)
 	before := g.settings.Load()
-	old := before.byName()
 	for _, l := range s.limits() {
-		was, ok := old[l.id]
-		bad.Require(!ok || was.Kind == l.Kind && was.By == l.By, "limit %q changes its Kind or By; give it a new Name", l.Name)
-		bad.Require(!ok || was.Unit == l.Unit, "limit %q changes its Unit; give it a new Name", l.Name)
+		if was := before.limit(l.id); was != nil {
+			bad.Require(was.Kind == l.Kind && was.By == l.By, "limit %q changes its Kind or By; give it a new Name", l.Name)
+			bad.Require(was.Unit == l.Unit, "limit %q changes its Unit; give it a new Name", l.Name)
+		}
 	}
 	if err := bad.Err("sluice"); err != nil {
 		return "", err
@@ -109,7 +109,9 @@ type keyedLimit struct {
 	id ledger.Name
 }
 
-// limits lists the shared limits, and then those of each key.
+// limits lists the shared limits, and then those of each key. It has many callers, none in a hurry.
+//
+//go:noinline
 func (s *Settings) limits() (all []keyedLimit) {
 	for _, k := range append([]Key{{Limits: s.Limits}}, s.Keys...) {
 		for i := range k.Limits {
@@ -119,13 +121,23 @@ func (s *Settings) limits() (all []keyedLimit) {
 	return all
 }
 
-// byName indexes the limits.
-func (s *Settings) byName() map[ledger.Name]*Limit {
-	limits := map[ledger.Name]*Limit{}
-	for _, l := range s.limits() {
-		limits[l.id] = l.Limit
+// limit returns the limit with that full name, or nil.
+func (s *Settings) limit(id ledger.Name) *Limit {
+	var limits []Limit
+	if id.Key == "" {
+		limits = s.Limits
 	}
-	return limits
+	for _, k := range s.Keys {
+		if k.Name == id.Key {
+			limits = k.Limits
+		}
+	}
+	for i := range limits {
+		if limits[i].Name == id.Limit {
+			return &limits[i]
+		}
+	}
+	return nil
 }
 
 func (g *Guard) apply(s Settings) error {

@@ -192,8 +192,6 @@ type CacheStats struct {
 	Rejected uint64
 	// Loads counts the runs of Load or LoadMany, and LoadedKeys their keys.
 	Loads, LoadedKeys uint64
-	// RecentLoads counts the Loads within [RecentStats.Span].
-	RecentLoads uint64 `json:",omitzero"`
 	// Refreshes counts the keys loaded with no reader waiting.
 	Refreshes uint64
 	// Saved is the number of reads less the number of loads, or zero.
@@ -246,9 +244,8 @@ func (g *Guard) Stats() Stats {
 	for level, n := range snap.Waiting {
 		s.Waiting[priorityAt(level)] = n
 	}
-	limits := settings.byName()
 	for _, l := range snap.Limits {
-		if limit, ok := limits[l.Name]; ok { // unless an Update has just added it
+		if limit := settings.limit(l.Name); limit != nil { // unless an Update has just added it
 			s.Limits = append(s.Limits, g.limitStats(*limit, &l))
 		}
 	}
@@ -269,8 +266,9 @@ func (g *Guard) Stats() Stats {
 		s.Keys = append(s.Keys, KeyStats(k))
 	}
 	for _, c := range g.attachedCaches() {
-		stats, failing := c.stats()
-		s.Caches, s.StoreFailing = append(s.Caches, stats), s.StoreFailing || failing
+		stats, recentLoads, failing := c.stats()
+		s.Caches, s.Recent.Loads = append(s.Caches, stats), append(s.Recent.Loads, Usage{stats.Name, recentLoads})
+		s.StoreFailing = s.StoreFailing || failing
 	}
 	return s
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/admit/breaker"
-	"github.com/sluice/sluice/internal/testhook"
 )
 
 // A Class says what kind of failure the provider reported.
@@ -151,8 +150,6 @@ func isUnsent(err error) bool {
 func isStale(err error) bool {
 	return outerMark(err) == ErrStalePermit //nolint:errorlint // only the outermost mark counts
 }
-
-func init() { testhook.VerdictOn = verdictOn }
 
 func verdictOn(err error, classify func(error) Verdict) Verdict {
 	var v Verdict

@@ -1,10 +1,10 @@
 package sluicetest
 
 import (
+	"context"
 	"errors"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testhook"
 )
 
 // VerdictOf returns the verdict that err carries: that of a [sluice.Mark], of
@@ -21,10 +21,14 @@ func VerdictOf(err error) (v sluice.Verdict, ok bool) {
 	return v, ok
 }
 
-// marked reads err as a guard with no Classify does.
-func marked(err error) (v sluice.Verdict, ok bool) {
-	verdictOn := testhook.VerdictOn.(func(error, func(error) sluice.Verdict) sluice.Verdict)
+// marked asks a guard of its own what it makes of err, so the two cannot disagree.
+func marked(err error) (_ sluice.Verdict, ok bool) {
 	ok = true
-	v = verdictOn(err, func(error) sluice.Verdict { ok = false; return sluice.Verdict{} })
-	return v, ok
+	g, _ := sluice.New(sluice.Config{Classify: func(error) sluice.Verdict { ok = false; return sluice.Verdict{} }}) // which is valid
+	defer g.Close()
+	_, err = sluice.Do(context.Background(), g, sluice.Call{Attempts: 1}, func(context.Context) (struct{}, error) { return struct{}{}, err })
+	if e := (*sluice.Error)(nil); errors.As(err, &e) {
+		return e.Verdict, ok
+	}
+	return sluice.Verdict{}, false
 }

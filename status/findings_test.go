@@ -52,7 +52,7 @@ func TestPlainFindings(t *testing.T) {
 		"joining the fleet":             {change: func(s *stats) { s.Fleet.Ready = false }, remedy: wait},
 		"ranks are unknown":             {change: func(s *stats) { s.Fleet.Weakened = true }, remedy: checkSetup},
 		"60 min late": {remedy: batch, change: func(s *stats) {
-			s.Caches = []sluice.CacheStats{{MaxBatch: 1, Slip: time.Hour}}
+			s.Caches, s.Recent.Loads = []sluice.CacheStats{{MaxBatch: 1, Slip: time.Hour}}, make([]sluice.Usage, 1)
 		}},
 		"held back for account “big”": {remedy: slowDown, change: func(s *stats) {
 			s.Breakers = []sluice.BreakerStats{{Account: "big", Throttled: true, State: sluice.BreakerOpen, RetryAfter: time.Second}}

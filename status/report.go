@@ -183,10 +183,10 @@ func newReport(now sluice.Stats, at time.Time) report {
 	for _, k := range now.Keys {
 		r.Keys = append(r.Keys, keyReport(k))
 	}
-	for _, c := range now.Caches {
+	for i, c := range now.Caches {
 		r.Caches = append(r.Caches, cacheReport{
 			Name: c.Name, Entries: c.Entries, Hits: c.Hits, Misses: c.Misses, Stale: c.Stale, Fallbacks: c.Fallbacks,
-			Loads: c.Loads, RecentLoads: c.RecentLoads, LoadedKeys: c.LoadedKeys,
+			Loads: c.Loads, RecentLoads: recent.Loads[i].Units, LoadedKeys: c.LoadedKeys,
 			Saved: c.Saved, MaxBatch: c.MaxBatch, Warm: c.Warm, Slip: inSeconds(c.Slip),
 		})
 	}

@@ -87,7 +87,7 @@ func (b *Batch[K, G, V]) shedHungLocked() {
 	if l.Running.Abandoned() < maxAbandoned/4 {
 		return
 	}
-	for _, f := range slices.Backward(slices.Clone(b.flights)) {
+	for _, f := range b.latestFirst() {
 		if l.underWay[f.key] >= hungPerKey {
 			f.sent = true // so that its refreshes back off
 			l.finishLocked(f, Result[K, V]{Err: ErrFull})
@@ -140,7 +140,7 @@ func (b *Batch[K, G, V]) Complete(results map[K]Result[K, V]) {
 	l := b.loader
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, f := range slices.Backward(slices.Clone(b.flights)) {
+	for _, f := range b.latestFirst() {
 		if r, ok := results[f.key]; ok {
 			l.finishLocked(f, r)
 		}
@@ -155,7 +155,7 @@ func (b *Batch[K, G, V]) Retry(err error, wait time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	b.running, b.lastErr, b.leavesAt = false, err, l.Now()+wait
-	for _, f := range slices.Backward(slices.Clone(b.flights)) {
+	for _, f := range b.latestFirst() {
 		if f.sent = false; f.abandoned() {
 			l.finishLocked(f, Result[K, V]{})
 		}
@@ -213,4 +213,11 @@ func (b *Batch[K, G, V]) HoldGroup(d time.Duration) {
 	defer l.mu.Unlock()
 	b.group.heldUntil = l.Now() + min(max(d, shortestHold), longestHold)
 	l.enterLocked(b.group)
+}
+
+// latestFirst returns a copy of the flights, so that they can be finished one by one.
+func (b *Batch[K, G, V]) latestFirst() []*Flight[K, G, V] {
+	flights := slices.Clone(b.flights)
+	slices.Reverse(flights)
+	return flights
 }

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -197,7 +196,10 @@ func (s *Saver[K, V]) keepSaving() {
 // entry that could not be encoded.
 func (s *Saver[K, V]) save(stop <-chan struct{}, patience time.Duration) (dropped, _ error) {
 	s.mu.Lock()
-	keys := slices.Collect(maps.Keys(s.unsaved))
+	keys := make([]K, 0, len(s.unsaved))
+	for key := range s.unsaved {
+		keys = append(keys, key)
+	}
 	s.mu.Unlock()
 	for len(keys) > 0 || len(s.junk) > 0 {
 		select {
