@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -84,6 +85,15 @@ func (g *Guard) Hold(ctx context.Context, call Call) *Permit {
 		p.tab, p.stop = tab, context.AfterFunc(ctx, tab.Release)
 	}
 	return p
+}
+
+// HasSlots reports whether the guard has a [Concurrent] limit now. Since [Guard.Allow] and
+// [Guard.Wait] take no slot, a server that applies such a limit must use [Do].
+func (g *Guard) HasSlots() bool {
+	concurrent := func(l Limit) bool { return l.Kind == Concurrent }
+	s := g.settings.Load()
+	return slices.ContainsFunc(s.Limits, concurrent) ||
+		slices.ContainsFunc(s.Keys, func(k Key) bool { return slices.ContainsFunc(k.Limits, concurrent) })
 }
 
 // HasSlot reports whether a Concurrent limit counts the call, so that others may be

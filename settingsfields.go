@@ -2,6 +2,7 @@ package sluice
 
 import (
 	"strings"
+	"time"
 
 	"github.com/sluice/sluice/internal/document"
 )
@@ -46,6 +47,7 @@ func readKey(v document.Value) (k Key) {
 }
 
 func readLimit(v document.Value) (l Limit) {
+	var zone document.Value
 	v.Fields([]document.Field{
 		{Name: "name", Read: func(v document.Value) { l.Name = v.Text() }},
 		{Name: "quota", Read: func(v document.Value) { l.Quota = v.Int(1) }},
@@ -55,9 +57,12 @@ func readLimit(v document.Value) (l Limit) {
 		{Name: "kind", Read: func(v document.Value) { l.Kind = document.Enum(v, Sliding, Concurrent) }},
 		{Name: "endpoints", Read: func(v document.Value) { l.Endpoints = document.List(v, maxFileEndpoints, document.Value.Text) }},
 		{Name: "by", Read: func(v document.Value) { l.By = readBy(v) }},
-		{Name: "location", Read: func(v document.Value) { l.Location = v.Zone() }},
+		{Name: "location", Read: func(v document.Value) { zone, l.Location = v, v.Zone() }},
 		{Name: "reserve", Read: func(v document.Value) { l.Reserve = v.Number(0, 1, "a fraction from 0 to below 1") }},
 	})
+	if l.Location != nil && l.Location != time.UTC && l.Kind != Fixed && !l.Kind.Calendar() { // the kind is likely forgotten
+		zone.Refuse("left out, unless the kind is fixed, daily or monthly")
+	}
 	return l
 }
 

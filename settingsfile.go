@@ -134,19 +134,20 @@ func (f SettingsFile) Apply(s Settings) (Settings, error) {
 	completed := next
 	completed.complete(&bad, "", true) // only the guard knows whether Rank may exceed Instances
 	if len(bad) > 0 {
-		return s, badSettingsFile(errors.Join(bad...))
+		return s, fmt.Errorf("sluice: bad settings, with the file applied: %w", errors.Join(bad...))
 	}
 	return next, nil
 }
 
-// NewGuard is [New], with what the file names in place of the config's own settings.
+// NewGuard is [New], with what the file names in place of the config's own settings. It
+// fails if neither has a limit, since the file may be empty or cut off.
 func (f SettingsFile) NewGuard(config Config) (*Guard, error) {
 	settings, err := f.Apply(config.settings())
 	if err != nil {
 		return nil, err
 	}
-	if len(f) == 0 && len(settings.limits()) == 0 {
-		return nil, badSettingsFile(errors.New("it is empty, and the Config has no limits either"))
+	if len(settings.limits()) == 0 {
+		return nil, badSettingsFile(errors.New("it names no limit, and the Config has none either"))
 	}
 	return newGuard(config, settings)
 }

@@ -78,7 +78,7 @@ func Middleware(g *sluice.Guard, cfg MiddlewareConfig) (func(http.Handler) http.
 
 // admit is Allow for a request that holds its slots until leave.
 func admit(g *sluice.Guard, call sluice.Call) (ok bool, retryAfter time.Duration, leave func()) {
-	if !inbound.HasSlots(g) {
+	if !g.HasSlots() {
 		ok, retryAfter = g.Allow(call)
 		return ok, retryAfter, func() {}
 	}

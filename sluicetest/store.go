@@ -27,6 +27,7 @@ func search(records []record, key string) (int, bool) {
 
 // OnScan runs hook before each later Scan, on the caller's goroutine. A hook that returns
 // an error fails the Scan, and one that sleeps or blocks stalls it. Nil removes the hook.
+// Inside synctest a stall must end with the test, as it does if it waits for t.Context().Done().
 func (s *Store) OnScan(hook func() error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

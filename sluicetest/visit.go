@@ -136,6 +136,8 @@ type visitKey struct{}
 // Charge adds to the units of the request that a [ProviderConfig.Handler] is serving, given that request's
 // context, as a model charges for output while it generates it. This may run a limit into debt,
 // and later calls are then throttled. Charge panics for any other context, or for negative units.
+//
+// The request has been charged its estimate already, so take the output out of that in [ProviderConfig.Call].
 func Charge(ctx context.Context, more sluice.Units) {
 	v, ok := ctx.Value(visitKey{}).(*visit)
 	if !ok {

@@ -118,38 +118,39 @@ func TestDecodingAgainForgetsTheEarlierFile(t *testing.T) {
 
 var badFiles = map[string]string{
 	`{"limts": []}`: `"limts" is not a field; use limits, keys, utilization, instances, rank, degraded, shed_below or $schema`,
-	`{"instances": 2, "limits": [{"qota":1}]}`:                   `limits[0]."qota" is not a field; use name, quota, unit, per,`,
-	`{"keys": [{"secret": "s3cr3t"}]}`:                           `keys[0]."secret" is not a field; use name, limits or background`,
-	`{"limits": [{"quota": 5, "per": 60}]}`:                      `limits[0].per is 60; it must be a duration with a unit`,
-	`{"limits": [{"quota": 5, "per": "60"}]}`:                    `limits[0].per is "60"; it must be a duration with a unit`,
-	`{"limits": [{"quota": 5, "per": "1d"}]}`:                    `"24h"`,
-	`{"limits": [{"quota": 5, "per": "1M"}]}`:                    `limits[0].per is "1M"`,
-	`{"limits": [{"kind": "dayly"}]}`:                            `limits[0].kind is "dayly"; it must be sliding, bucket, fixed, daily, monthly or concurrent`,
-	`{"limits": [{"kind": 3}]}`:                                  `limits[0].kind is 3; it must be sliding,`,
-	`{"limits": [{"unit": "words"}]}`:                            `it must be requests, input_tokens, output_tokens, tokens or points`,
-	`{"limits": [{"by": "shop"}]}`:                               `limits[0].by is "shop"; it must be account or endpoint`,
-	`{"limits": [{"location": "Beijing"}]}`:                      `limits[0].location is "Beijing"; it must be a zone such as "Asia/Shanghai"`,
-	`{"limits": [{"location": {}}]}`:                             `limits[0].location is a set of fields`,
-	`{"limits": [{"endpoints": "a, b"}]}`:                        `limits[0].endpoints is "a, b"; it must be a list`,
-	`{"limits": [{"quota": 1.5}]}`:                               `limits[0].quota is 1.5; it must be a whole number from 1 up`,
-	`{"limits": [{"quota": 5, "quota": 50}]}`:                    `"quota" is given twice`,
-	`{"limits": [{"quota": 5, "Quota": 50}]}`:                    `limits[0].quota is given twice`,
-	`{"limits": [{"per": "1s"}]}`:                                `Limits[0].Quota is 0; it must be at least 1`,
-	`{"limits": [{"quota": 5}]}`:                                 `Limits[0].Per is 0s`,
-	`{"limits": [{"quota": 3, "kind": "daily"}]}`:                `too little to split among 4 Instances`,
-	`{"limits": [{"name": "app", "quota": 9, "kind": "daily"}]}`: `limit "app" changes its Kind`,
-	`{"limits": {"quota": 5}}`:                                   `limits is a set of fields; it must be a list`,
-	`{"limits": [null]}`:                                         `limits[0] has no value`,
-	`{"limits": null}`:                                           `limits has no value; it must be a list`,
-	`{"limits": []}`:                                             `it would remove every limit`,
-	`{"instances": 0}`:                                           `instances is 0; it must be a whole number from 1 up`,
-	`{"instances": 2}`:                                           `Rank is 3, but there are only 2 Instances`,
-	`{"utilization": 0}`:                                         `utilization is 0; it must be a fraction from 0.001 to 1, or "auto"`,
-	`{"utilization": 80}`:                                        `utilization is 80`,
-	`{"utilization": -1024}`:                                     `utilization is -1024`,
-	`{"shed_below": "high"}`:                                     `it must be background, normal or critical`,
-	`{"degraded": 1}`:                                            `degraded is 1; it must be true or false`,
-	`[{"quota": 5}]`:                                             `it must be one JSON object`,
+	`{"instances": 2, "limits": [{"qota":1}]}`:                              `limits[0]."qota" is not a field; use name, quota, unit, per,`,
+	`{"keys": [{"secret": "s3cr3t"}]}`:                                      `keys[0]."secret" is not a field; use name, limits or background`,
+	`{"limits": [{"quota": 5, "per": 60}]}`:                                 `limits[0].per is 60; it must be a duration with a unit`,
+	`{"limits": [{"quota": 5, "per": "60"}]}`:                               `limits[0].per is "60"; it must be a duration with a unit`,
+	`{"limits": [{"quota": 5, "per": "1d"}]}`:                               `"24h"`,
+	`{"limits": [{"quota": 5, "per": "1M"}]}`:                               `limits[0].per is "1M"`,
+	`{"limits": [{"kind": "dayly"}]}`:                                       `limits[0].kind is "dayly"; it must be sliding, bucket, fixed, daily, monthly or concurrent`,
+	`{"limits": [{"kind": 3}]}`:                                             `limits[0].kind is 3; it must be sliding,`,
+	`{"limits": [{"unit": "words"}]}`:                                       `it must be requests, input_tokens, output_tokens, tokens or points`,
+	`{"limits": [{"by": "shop"}]}`:                                          `limits[0].by is "shop"; it must be account or endpoint`,
+	`{"limits": [{"location": "Beijing"}]}`:                                 `limits[0].location is "Beijing"; it must be a zone such as "Asia/Shanghai"`,
+	`{"limits": [{"quota": 5, "per": "24h", "location": "Asia/Shanghai"}]}`: `it must be left out, unless the kind is fixed, daily or monthly`,
+	`{"limits": [{"location": {}}]}`:                                        `limits[0].location is a set of fields`,
+	`{"limits": [{"endpoints": "a, b"}]}`:                                   `limits[0].endpoints is "a, b"; it must be a list`,
+	`{"limits": [{"quota": 1.5}]}`:                                          `limits[0].quota is 1.5; it must be a whole number from 1 up`,
+	`{"limits": [{"quota": 5, "quota": 50}]}`:                               `"quota" is given twice`,
+	`{"limits": [{"quota": 5, "Quota": 50}]}`:                               `limits[0].quota is given twice`,
+	`{"limits": [{"per": "1s"}]}`:                                           `Limits[0].Quota is 0; it must be at least 1`,
+	`{"limits": [{"quota": 5}]}`:                                            `Limits[0].Per is 0s`,
+	`{"limits": [{"quota": 3, "kind": "daily"}]}`:                           `too little to split among 4 Instances`,
+	`{"limits": [{"name": "app", "quota": 9, "kind": "daily"}]}`:            `limit "app" changes its Kind`,
+	`{"limits": {"quota": 5}}`:                                              `limits is a set of fields; it must be a list`,
+	`{"limits": [null]}`:                                                    `limits[0] has no value`,
+	`{"limits": null}`:                                                      `limits has no value; it must be a list`,
+	`{"limits": []}`:                                                        `it would remove every limit`,
+	`{"instances": 0}`:                                                      `instances is 0; it must be a whole number from 1 up`,
+	`{"instances": 2}`:                                                      `Rank is 3, but there are only 2 Instances`,
+	`{"utilization": 0}`:                                                    `utilization is 0; it must be a fraction from 0.001 to 1, or "auto"`,
+	`{"utilization": 80}`:                                                   `utilization is 80`,
+	`{"utilization": -1024}`:                                                `utilization is -1024`,
+	`{"shed_below": "high"}`:                                                `it must be background, normal or critical`,
+	`{"degraded": 1}`:                                                       `degraded is 1; it must be true or false`,
+	`[{"quota": 5}]`:                                                        `it must be one JSON object`,
 }
 
 func TestABadFileNamesItsCauseAndChangesNothing(t *testing.T) {
@@ -182,8 +183,10 @@ func TestAFileStartsAGuard(t *testing.T) {
 	defer member.Close()
 	assert.Equal(t, 4, member.Settings().Instances)
 
-	_, err = sluice.SettingsFile{}.NewGuard(sluice.Config{})
-	assert.ErrorContains(t, err, "it is empty")
+	for _, text := range []string{"null", "{}", `{"utilization": "auto"}`, `{"limits": []}`} {
+		_, err = decodeFile(t, text).NewGuard(sluice.Config{})
+		assert.ErrorContains(t, err, "it names no limit")
+	}
 	_, err = decodeFile(t, twoLimits).NewGuard(sluice.Config{MaxWait: -1})
 	assert.ErrorContains(t, err, "MaxWait")
 }

@@ -17,7 +17,8 @@ import (
 // UnaryServerInterceptor applies g's limits to inbound calls, and neither retries nor
 // judges them. A call over a limit is refused at once, unless [Config.Call] gives it a
 // MaxWait, with RESOURCE_EXHAUSTED and the wait as RetryInfo and as pushback. A call
-// counts at a [sluice.Concurrent] limit until its handler returns.
+// counts at a [sluice.Concurrent] limit until its handler returns. With such a limit g's breakers
+// and MaxInFlight apply too, so give the server a guard of its own.
 func UnaryServerInterceptor(g *sluice.Guard, cfg Config) grpc.UnaryServerInterceptor {
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		leave, err := admit(ctx, g, cfg.describe(ctx, req, served(info.FullMethod)))
@@ -45,7 +46,7 @@ func served(method string) sluice.Call { return sluice.Call{Endpoint: method, Ma
 
 // admit returns the function that frees the call's slots.
 func admit(ctx context.Context, g *sluice.Guard, call sluice.Call) (leave func(), err error) {
-	if inbound.HasSlots(g) {
+	if g.HasSlots() {
 		leave, err = inbound.Enter(ctx, g, call)
 	} else {
 		leave, err = func() {}, g.Wait(ctx, call)

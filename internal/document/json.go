@@ -6,7 +6,7 @@ import (
 	"fmt"
 )
 
-// FromJSON decodes an object. It refuses a name that one object holds twice, as the YAML
+// FromJSON decodes an object. It refuses a name that one object holds twice, as most YAML
 // and TOML libraries do, where encoding/json would silently keep the later value.
 func FromJSON(data []byte) (tree map[string]any, _ error) {
 	if err := json.Unmarshal(data, &tree); err != nil {

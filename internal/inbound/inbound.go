@@ -3,18 +3,9 @@ package inbound
 
 import (
 	"context"
-	"slices"
 
 	"github.com/sluice/sluice"
 )
-
-// HasSlots reports whether g has a Concurrent limit now.
-func HasSlots(g *sluice.Guard) bool {
-	concurrent := func(l sluice.Limit) bool { return l.Kind == sluice.Concurrent }
-	s := g.Settings()
-	return slices.ContainsFunc(s.Limits, concurrent) ||
-		slices.ContainsFunc(s.Keys, func(k sluice.Key) bool { return slices.ContainsFunc(k.Limits, concurrent) })
-}
 
 // Enter is Wait for a call that keeps its slots until leave, which is never nil. The handler runs
 // outside the attempt, so that it is not retried, timed out or judged.

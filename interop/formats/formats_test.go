@@ -33,7 +33,7 @@ type library struct {
 
 var libraries = map[string]library{
 	"encoding/json": {".json", json.Marshal, json.Unmarshal},
-	"yaml v2":       {".yaml", yaml2.Marshal, yaml2.Unmarshal},
+	"yaml v2":       {".yaml", yaml2.Marshal, yaml2.UnmarshalStrict},
 	"yaml v3":       {".yaml", yaml3.Marshal, yaml3.Unmarshal},
 	"yaml v4":       {".yaml", yaml4.Marshal, yaml4.Unmarshal},
 	"goccy":         {".yaml", goccy.Marshal, goccy.Unmarshal},
@@ -113,7 +113,7 @@ func TestEveryLibraryNamesAMistake(t *testing.T) {
 			`"limit" is not a field`:             strings.NewReplacer("limits", "limit"),
 			`limits[0].per is 60`:                strings.NewReplacer(`"1m"`, "60", "1m", "60"),
 			`limits[0].kind is "Buket"`:          strings.NewReplacer("Bucket", "Buket"),
-			`quota`:                              strings.NewReplacer("per", "quota"),
+			`quota`:                              strings.NewReplacer(`"per":"1m"`, `"per":"1m","quota":6`, "per: 1m", "per: 1m\n    quota: 6", `per = "1m"`, "per = \"1m\"\nquota = 6"),
 		} {
 			text := mistake.Replace(lib.sample(t, "limits"))
 			_, err := lib.apply(text, sluice.Settings{})
