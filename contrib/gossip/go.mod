@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/hashicorp/memberlist v0.7.0
-	github.com/sluice/sluice v0.0.0-20261230070910-2b0621fd8ab3
+	github.com/sluice/sluice v0.0.0-20261230074632-817e46be93fa
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 )

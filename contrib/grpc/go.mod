@@ -3,7 +3,7 @@ module github.com/sluice/sluice/contrib/grpc
 go 1.25.0
 
 require (
-	github.com/sluice/sluice v0.0.0-20261230070910-2b0621fd8ab3
+	github.com/sluice/sluice v0.0.0-20261230074632-817e46be93fa
 	github.com/stretchr/testify v1.11.1
 	go.uber.org/goleak v1.3.0
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260706201446-f0a921348800

@@ -3,7 +3,7 @@ module github.com/sluice/sluice/contrib/otel
 go 1.25.0
 
 require (
-	github.com/sluice/sluice v0.0.0-20261230070910-2b0621fd8ab3
+	github.com/sluice/sluice v0.0.0-20261230074632-817e46be93fa
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.46.0
 	go.opentelemetry.io/otel/metric v1.46.0
