@@ -30,6 +30,7 @@ var (
 
 const (
 	minRounds   = 16
+	maxRounds   = 4 * minRounds // for a short soak that by chance has yet to see something, such as a hedge
 	roundLength = 15 * time.Second
 )
 
@@ -54,7 +55,7 @@ func soak(t *testing.T, timeUp *atomic.Bool) {
 	w.startFleet()
 
 	var heap []uint64
-	for round := 0; (round < minRounds || !timeUp.Load()) && !t.Failed(); round++ {
+	for round := 0; (round < minRounds || !timeUp.Load() || round < maxRounds && w.unseen() != nil) && !t.Failed(); round++ {
 		w.stormy.Store(round%4 >= 2) // in the calm, learned rates recover and the limits bind
 		w.lull.Store(round%16 == 0 || round%16 == 10)
 		w.runFor(roundLength)
@@ -75,10 +76,18 @@ func soak(t *testing.T, timeUp *atomic.Bool) {
 	for _, l := range append(providerLimits, keyLimit) {
 		assert.Greater(t, seen.Peak[l.Name], l.Quota/3, "limit %s was never under pressure", l.Name)
 	}
-	for _, what := range mustHappen {
-		assert.Positive(t, w.tally.counts()[what], "the soak never saw: %s", what)
-	}
+	assert.Empty(t, w.unseen(), "the soak never saw these")
 	checkFlat(t, heap)
+}
+
+func (w *world) unseen() (missing []string) {
+	counts := w.tally.counts()
+	for _, what := range mustHappen {
+		if counts[what] == 0 {
+			missing = append(missing, what)
+		}
+	}
+	return missing
 }
 
 func liveHeap() uint64 {
