@@ -79,9 +79,11 @@ type Provider struct {
 // NewProvider returns a provider that has seen no calls. It panics if cfg is not valid.
 func NewProvider(cfg ProviderConfig) *Provider {
 	var bad check.Fields
+	var settings sluice.Settings // a copy, with the defaults filled in
 	if g, err := sluice.New(sluice.Config{Limits: cfg.Limits, Keys: cfg.Keys}); err != nil {
 		bad.Add(cmp.Or(errors.Unwrap(err), err)) // the fields, without the root package's name
 	} else {
+		settings = g.Settings()
 		_ = g.Close() // it has nothing to save
 	}
 	check.OrDefault(&bad, "Jitter", &cfg.Jitter, 0)
@@ -92,9 +94,9 @@ func NewProvider(cfg ProviderConfig) *Provider {
 
 	p := &Provider{
 		config: cfg, dialect: d, profile: d.profile(),
-		random: rand.New(rand.NewPCG(cfg.Seed, 0)), quotas: newQuotas("", cfg.Limits), revoked: map[string]bool{},
+		random: rand.New(rand.NewPCG(cfg.Seed, 0)), quotas: newQuotas("", settings.Limits), revoked: map[string]bool{},
 	}
-	for _, k := range cfg.Keys {
+	for _, k := range settings.Keys {
 		p.quotas, p.revoked[k.Name] = append(p.quotas, newQuotas(k.Name, k.Limits)...), false
 	}
 	return p

@@ -1,8 +1,6 @@
 package sluicetest
 
 import (
-	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -26,15 +24,8 @@ type scope struct {
 	arrived  counter // throttled calls too, for the peak; nil for a Concurrent limit
 }
 
-// newQuotas gives the limits the defaults that sluice.Limit documents.
 func newQuotas(key string, limits []sluice.Limit) (quotas []*quota) {
-	for i, l := range limits {
-		l.Name = cmp.Or(l.Name, fmt.Sprint("limit-", i+1))
-		l.Location, l.Endpoints = cmp.Or(l.Location, time.UTC), slices.Clone(l.Endpoints)
-		if l.Unit != sluice.Requests {
-			l.Burst = cmp.Or(l.Burst, l.Quota/4)
-		}
-		l.Burst = max(l.Burst, 1)
+	for _, l := range limits {
 		quotas = append(quotas, &quota{Limit: l, key: key, scopes: map[scopeID]*scope{}})
 	}
 	return quotas

@@ -37,7 +37,7 @@ func (t *throttle) Error() string {
 	return fmt.Sprintf("sluicetest: over the provider's limit %q", t.Name)
 }
 
-func (t *throttle) spent() bool { return t.Kind == sluice.Daily || t.Kind == sluice.Monthly }
+func (t *throttle) spent() bool { return t.Kind.Calendar() }
 
 func (t *throttle) marked() error {
 	if t.spent() {
