@@ -40,8 +40,9 @@ func (g *Guard) Settings() Settings {
 // not change its Kind, By or Unit. A share that grows because Instances falls does so
 // after [Partition.Settle] plus its window. A limit at which instances take turns is
 // silent for one window if those change. Of two concurrent updates, the later
-// replaces the earlier. A change is reported as an [EventSettings]. Update fails if it adds a limit
-// whose records the Store does not return within 5 seconds.
+// replaces the earlier. A change is reported as an [EventSettings]. Update fails if it adds a
+// Daily or Monthly limit, or one whose Per is over a minute, and the Store does not return that
+// limit's records within 5 seconds.
 //
 // A field that is zero takes its default: Instances falls to 1, and this instance then
 // spends the whole fleet's quota. So start from [Guard.Settings], and change what you

@@ -19,7 +19,7 @@ import (
 // never disguised, so that the function can renew it.
 //
 // A call on another guard may be one that the function can do without. Its failure counts
-// only if it is disguised and worth a retry, a throttle or a spent quota.
+// only if it is a throttle or a spent quota, or if it is disguised and worth a retry.
 func Withhold(ctx context.Context, err error, disguised bool) (reveal func()) {
 	var e *Error
 	d := delegationIn(ctx)
@@ -31,7 +31,8 @@ func Withhold(ctx context.Context, err error, disguised bool) (reveal func()) {
 	s := &setback{err: e, after: d.begun, withheld: true, disguised: disguised && e.Verdict.Class != ClassUnauthorized}
 	own := d.told&(1<<e.Verdict.Class) != 0 // all that is known of a read's failure, or one that another has followed
 	if d.last != nil && d.last.err == e {
-		if own = d.last.to.guard == d.guard; e.Verdict.Class == ClassThrottled && d.succeeded == 0 {
+		own = d.last.to.guard == d.guard
+		if e.Verdict.Class == ClassThrottled && d.succeeded == 0 {
 			s.to = d.last.to
 		}
 	}
